@@ -1,0 +1,4 @@
+//! Seeded random queries, and their answers worked out the slow and obvious way.
+//!
+//! Nothing here calls the code under test: a case registers its tables in the session it is
+//! given, so the same cases check one process and a cluster.
