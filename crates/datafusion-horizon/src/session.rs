@@ -1,0 +1,71 @@
+//! Registers the extension with a session.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::prelude::{DataFrame, SessionContext};
+
+use crate::HorizonOptions;
+
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// Our physical rules, each with the name of the stock rule that it runs just ahead of.
+fn physical_rules() -> Vec<(&'static str, PhysicalRule)> {
+    vec![]
+}
+
+/// Adds the extension to a [`SessionContext`] and runs its SQL.
+#[async_trait]
+pub trait HorizonExt {
+    /// Registers the joins, the window operator and the `horizon.*` settings. The context's own
+    /// planner, rules, tables and functions keep working.
+    fn with_horizon(self) -> Self;
+
+    /// [`SessionContext::sql`], with `HORIZON JOIN` and `ASOF JOIN`.
+    async fn horizon_sql(&self, sql: &str) -> Result<DataFrame>;
+}
+
+#[async_trait]
+impl HorizonExt for SessionContext {
+    fn with_horizon(self) -> Self {
+        let builder = SessionStateBuilder::new_from_existing(self.state());
+        let builder = builder.with_session_id(self.session_id()).with_horizon();
+        *self.state_ref().write() = builder.build();
+        self
+    }
+
+    async fn horizon_sql(&self, sql: &str) -> Result<DataFrame> {
+        self.sql(sql).await
+    }
+}
+
+/// Adds the extension to a [`SessionStateBuilder`].
+pub trait HorizonBuilderExt {
+    /// Registers the joins, the window operator and the `horizon.*` settings. Call it after any
+    /// method that replaces the configuration, the query planner or a whole list of rules.
+    fn with_horizon(self) -> Self;
+}
+
+impl HorizonBuilderExt for SessionStateBuilder {
+    fn with_horizon(mut self) -> Self {
+        let extensions = &mut self
+            .config()
+            .get_or_insert_default()
+            .options_mut()
+            .extensions;
+        if extensions.get::<HorizonOptions>().is_none() {
+            extensions.insert(HorizonOptions::default());
+        }
+
+        let rules = &mut self.physical_optimizers().get_or_insert_default().rules;
+        for (successor, rule) in physical_rules() {
+            rules.retain(|present| present.name() != rule.name());
+            let place = rules.iter().position(|stock| stock.name() == successor);
+            rules.insert(place.unwrap_or(rules.len()), rule);
+        }
+        self
+    }
+}
