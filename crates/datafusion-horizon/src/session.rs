@@ -38,7 +38,9 @@ impl HorizonExt for SessionContext {
     }
 
     async fn horizon_sql(&self, sql: &str) -> Result<DataFrame> {
-        self.sql(sql).await
+        let plan = self.state().create_logical_plan(sql).await?;
+        self.execute_logical_plan(crate::copy::stage_copies(plan)?)
+            .await
     }
 }
 
