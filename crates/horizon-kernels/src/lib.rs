@@ -1,1 +1,20 @@
+//! The algorithms behind `datafusion-horizon`, on Arrow alone: no DataFusion and no async, so
+//! they build and benchmark in seconds.
 
+mod columns;
+mod join;
+mod keys;
+mod parallel;
+mod time;
+
+pub use columns::{
+    batch_as, batch_like, cast_to, column_size, concat_column, concat_rows, copy_rows, rows_size,
+};
+pub use join::{
+    Clock, Comparison, Gap, KeyedRows, Need, RightIndex, RightLayout, ScanCounts, ScanMode,
+    ScanOptions, Sieve, SieveOptions, Targets, Witnesses, exclude_nulls, left_times, sort_by_time,
+    targets,
+};
+pub use keys::{KeyEncoder, NO_KEY};
+pub use parallel::Workers;
+pub use time::{ascends, first_descent, from_ticks, nanos_per_tick, offset_nanos, ticks};

@@ -1,0 +1,128 @@
+//! Copying and measuring the columns that an operator holds.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{cast, concat, take};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::error::ArrowError;
+
+/// A batch of `rows` rows whose fields take the types of `columns`, which may be encoded
+/// otherwise than `schema` says.
+pub fn batch_like(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch, ArrowError> {
+    let pairs = || schema.fields().iter().zip(&columns);
+    let schema = if pairs().all(|(field, column)| field.data_type() == column.data_type()) {
+        Arc::clone(schema)
+    } else {
+        let fields = pairs().map(|(f, c)| f.as_ref().clone().with_data_type(c.data_type().clone()));
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema, columns, &options)
+}
+
+/// A batch of `rows` rows with `columns` cast to the types of `schema`.
+pub fn batch_as(
+    schema: &SchemaRef,
+    columns: &[ArrayRef],
+    rows: usize,
+) -> Result<RecordBatch, ArrowError> {
+    let columns = schema
+        .fields()
+        .iter()
+        .zip(columns)
+        .map(|(f, c)| cast_to(c, f.data_type()));
+    batch_like(schema, columns.collect::<Result<_, _>>()?, rows)
+}
+
+/// `column` as `data_type`, at no cost if it has that type.
+pub fn cast_to(column: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    match column.data_type() == data_type {
+        true => Ok(Arc::clone(column)),
+        false => cast(column, data_type),
+    }
+}
+
+/// The given rows, copied so that they keep none of the batch's string buffers alive.
+pub fn copy_rows(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch, ArrowError> {
+    let columns = batch.columns().iter().map(|column| {
+        let taken = take(column, rows, None)?;
+        Ok(match taken.data_type() {
+            DataType::Utf8View => Arc::new(taken.as_string_view().gc()) as ArrayRef,
+            DataType::BinaryView => Arc::new(taken.as_binary_view().gc()),
+            _ => taken,
+        })
+    });
+    batch_like(
+        batch.schema_ref(),
+        columns.collect::<Result<_, ArrowError>>()?,
+        rows.len(),
+    )
+}
+
+/// One column of several batches, joined. It is re-encoded where the parts' encodings differ, or
+/// where 32-bit offsets or a dictionary's key type cannot hold the whole.
+pub fn concat_column(batches: &[RecordBatch], column: usize) -> Result<ArrayRef, ArrowError> {
+    fn roomy(data_type: &DataType) -> DataType {
+        match data_type {
+            DataType::Dictionary(_, values) => roomy(values),
+            DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+            DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+            other => other.clone(),
+        }
+    }
+    let join = |parts: &[ArrayRef]| concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+    let parts: Vec<_> = batches
+        .iter()
+        .map(|batch| Arc::clone(batch.column(column)))
+        .collect();
+    join(&parts).or_else(|_| {
+        let widened = parts
+            .iter()
+            .map(|part| cast_to(part, &roomy(part.data_type())));
+        join(&widened.collect::<Result<Vec<_>, _>>()?)
+    })
+}
+
+/// One or more batches as one, by [`concat_column`].
+pub fn concat_rows(batches: &[RecordBatch]) -> Result<RecordBatch, ArrowError> {
+    let first = match batches {
+        [only] => return Ok(only.clone()),
+        _ => &batches[0],
+    };
+    let columns = (0..first.num_columns()).map(|column| concat_column(batches, column));
+    let rows = batches.iter().map(RecordBatch::num_rows).sum();
+    batch_like(first.schema_ref(), columns.collect::<Result<_, _>>()?, rows)
+}
+
+/// The bytes of a batch's own rows. Slices of one array share its buffers and its dictionary, so
+/// counting those whole would count them once for each slice.
+pub fn rows_size(batch: &RecordBatch) -> usize {
+    batch
+        .columns()
+        .iter()
+        .map(|column| column_size(column))
+        .sum()
+}
+
+/// [`rows_size`] for one column.
+pub fn column_size(column: &dyn Array) -> usize {
+    if let Some(dictionary) = column.as_any_dictionary_opt() {
+        let values = dictionary.values();
+        let used = values.len().min(column.len());
+        return column_size(dictionary.keys()) + column_size(&values.slice(0, used));
+    }
+    let views = size_of::<u128>() * column.len();
+    match column.data_type() {
+        DataType::Utf8View => views + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => views + column.as_binary_view().total_buffer_bytes_used(),
+        _ => column
+            .to_data()
+            .get_slice_memory_size()
+            .unwrap_or(column.get_buffer_memory_size()),
+    }
+}

@@ -1,0 +1,180 @@
+//! The index of one right table, and the probe that answers targets from it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::compute::take;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+
+use super::clock::Clock;
+use super::rows::{KeyedRows, RightLayout};
+use super::time_index::{NO_ROW, TimeIndex};
+use crate::columns::{cast_to, column_size, concat_column};
+use crate::keys::KeyEncoder;
+use crate::parallel::Workers;
+
+/// Once there are this many pairs for each row, copying the columns into index order costs less
+/// than the cache misses that it saves.
+const PAIRS_PER_ROW_TO_REORDER: usize = 3;
+
+/// A right table's rows in per-key time order.
+#[derive(Debug)]
+pub struct RightIndex {
+    keys: Arc<KeyEncoder>,
+    index: TimeIndex,
+    /// The row at each position of the index, unless `columns` are in that order themselves.
+    rows: Option<ScalarBuffer<u32>>,
+    /// The gathered columns, by their place in the input.
+    columns: Vec<(usize, ArrayRef)>,
+}
+
+impl RightIndex {
+    /// Bytes a row costs while the index is built, beside two copies of its columns.
+    pub const BYTES_PER_ROW: usize = 24;
+    /// The most rows that one index holds.
+    pub const MAX_ROWS: usize = NO_ROW as usize - 1;
+
+    /// Indexes `chunks`, which are in input order and have ids from `keys`, to answer about
+    /// `pairs` targets with the columns `gathered`.
+    pub fn build(
+        chunks: Vec<KeyedRows>,
+        keys: Arc<KeyEncoder>,
+        layout: &RightLayout,
+        gathered: &[usize],
+        pairs: usize,
+        workers: &Workers,
+    ) -> Result<Self, ArrowError> {
+        let batches: Vec<RecordBatch> = chunks.iter().map(|chunk| chunk.batch.clone()).collect();
+        let (gathered, tiebreaker) = match batches.is_empty() {
+            true => (&[][..], None),
+            false => (
+                gathered,
+                layout.tiebreaker(|column| concat_column(&batches, column))?,
+            ),
+        };
+        let compare = tiebreaker.map(|columns| move |a, b| columns.compare(a, b));
+        let keyed: Vec<_> = chunks
+            .iter()
+            .map(|chunk| (&chunk.times[..], &chunk.ids[..]))
+            .collect();
+        let (index, rows) = TimeIndex::build(
+            &keyed,
+            keys.len(),
+            compare.as_ref().map(|f| f as _),
+            workers,
+        )?;
+        drop(chunks);
+
+        let rows = UInt32Array::from(rows);
+        let reorder = pairs / PAIRS_PER_ROW_TO_REORDER > rows.len();
+        let columns = workers.map(gathered, |&column| {
+            let whole = concat_column(&batches, column)?;
+            Ok((
+                column,
+                if reorder {
+                    take(&whole, &rows, None)?
+                } else {
+                    whole
+                },
+            ))
+        })?;
+        Ok(Self {
+            keys,
+            index,
+            rows: (!reorder).then(|| rows.into_parts().1),
+            columns,
+        })
+    }
+
+    /// The encoder whose ids [`Self::probe`] takes.
+    pub fn keys(&self) -> &KeyEncoder {
+        &self.keys
+    }
+
+    /// The match of each left row at each offset, left row by left row, for [`Self::gather`].
+    pub fn probe(&self, clock: &Clock, times: &[i64], ids: &[u32], offsets: &[i64]) -> UInt32Array {
+        let mut cuts = targets(times, offsets);
+        clock.cut_all(&mut cuts);
+        let mut found = Vec::new();
+        self.index
+            .find(ids, &cuts, clock.looks_forward(), &mut found);
+        if clock.has_tolerance() {
+            let right_times = self.index.times();
+            for (at, target) in found.iter_mut().zip(targets(times, offsets)) {
+                let near = right_times
+                    .get(*at as usize)
+                    .is_some_and(|&t| clock.tolerates(target, t));
+                *at = if near { *at } else { NO_ROW };
+            }
+        }
+        let any_unmatched = found.iter().fold(0, |greatest, &at| at.max(greatest)) == NO_ROW;
+        let nulls = any_unmatched.then(|| {
+            let matched = BooleanBuffer::collect_bool(found.len(), |pair| found[pair] != NO_ROW);
+            found
+                .iter_mut()
+                .for_each(|at| *at = if *at == NO_ROW { 0 } else { *at });
+            NullBuffer::new(matched)
+        });
+        if let Some(rows) = self.rows.as_deref().filter(|rows| !rows.is_empty()) {
+            found.iter_mut().for_each(|at| *at = rows[*at as usize]);
+        }
+        UInt32Array::new(found.into(), nulls)
+    }
+
+    /// A gathered column's values at `matches`, as `data_type`.
+    pub fn gather(
+        &self,
+        column: usize,
+        matches: &UInt32Array,
+        data_type: &DataType,
+    ) -> Result<ArrayRef, ArrowError> {
+        match self.columns.iter().find(|(index, _)| *index == column) {
+            Some((_, values)) if matches.null_count() < matches.len() => {
+                cast_to(&take(values, matches, None)?, data_type)
+            }
+            _ => Ok(new_null_array(data_type, matches.len())),
+        }
+    }
+
+    /// The rows that can still match once every cut is at or after `cut` (or, without `ascending`,
+    /// at or before it): those on that side, and each key's nearest on the other. Rows are
+    /// numbered through the chunks that were indexed. The index must be built for no pairs.
+    pub fn rows_beyond(&self, cut: i64, ascending: bool) -> UInt32Array {
+        let rows = self.rows.as_deref().unwrap_or_default();
+        let mut kept = Vec::new();
+        for range in self.index.key_ranges() {
+            let passed = self.index.times()[range.clone()].partition_point(|&time| time <= cut);
+            let rows = &rows[range];
+            kept.extend_from_slice(match ascending {
+                true => &rows[passed.saturating_sub(1)..],
+                false => &rows[..rows.len().min(passed + 1)],
+            });
+        }
+        kept.into()
+    }
+
+    /// Bytes held.
+    pub fn size(&self) -> usize {
+        let columns: usize = self
+            .columns
+            .iter()
+            .map(|(_, column)| column_size(column))
+            .sum();
+        columns + self.index.size() + self.keys.size() + self.rows.as_deref().map_or(0, size_of_val)
+    }
+}
+
+/// Each time plus each offset, time by time.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub fn targets(times: &[i64], offsets: &[i64]) -> Vec<i64> {
+    if let &[offset] = offsets {
+        return times.iter().map(|time| time + offset).collect();
+    }
+    let mut targets = Vec::with_capacity(times.len() * offsets.len());
+    for time in times {
+        targets.extend(offsets.iter().map(|offset| time + offset));
+    }
+    targets
+}

@@ -1,0 +1,22 @@
+//! As-of matching: the sieve that drops right rows, the index of the rest, and its probe.
+
+mod clock;
+mod frame;
+mod index;
+mod prune;
+mod rows;
+mod scan;
+mod sieve;
+mod slots;
+mod sort;
+mod targets;
+mod time_index;
+
+pub use clock::{Clock, Comparison, left_times};
+pub use index::{RightIndex, targets};
+pub use prune::{Gap, Need, Witnesses};
+pub use rows::{KeyedRows, RightLayout, exclude_nulls};
+pub use scan::{ScanCounts, ScanMode, ScanOptions};
+pub use sieve::{Sieve, SieveOptions};
+pub use sort::sort_by_time;
+pub use targets::Targets;

@@ -1,0 +1,188 @@
+//! Drops the right rows that no target can match. Keeping too many is harmless, so each frame
+//! is sieved on its own, in any order and on any thread.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{Array, Int64Array, RecordBatch, UInt32Array};
+use arrow::error::ArrowError;
+
+use super::frame::{Codes, sieve_frame};
+use super::rows::{KeyedRows, RightLayout};
+use super::scan::{ScanCounts, ScanOptions};
+use super::slots::Slots;
+use super::targets::Targets;
+use crate::columns::copy_rows;
+use crate::keys::KeyEncoder;
+use crate::time::{ascends, ticks};
+
+/// With fewer right rows than this for each target, most survive and indexing them all is faster.
+const ROWS_PER_TARGET: usize = 2;
+/// Each frame keeps a row for every key. Once that exceeds this many rows for each target, the
+/// slots thin the survivors out.
+const SURVIVORS_PER_TARGET: usize = 16;
+
+/// How a [`Sieve`] works.
+#[derive(Debug, Clone, Copy)]
+pub struct SieveOptions {
+    /// For time-ordered frames.
+    pub scan: ScanOptions,
+    /// Whether to sieve at all. Otherwise only rows of unknown keys or out of reach are dropped.
+    pub enabled: bool,
+    /// The most targets to list in memory for rows that are not in time order.
+    pub max_listed_targets: usize,
+    /// At most how many rows the right has, if known.
+    pub right_rows: Option<usize>,
+}
+
+/// The sieve of one right table.
+#[derive(Debug)]
+pub struct Sieve {
+    pub(super) targets: Targets,
+    keys: Arc<KeyEncoder>,
+    layout: RightLayout,
+    options: SieveOptions,
+    rows_seen: AtomicUsize,
+    rows_kept: AtomicUsize,
+    slots: OnceLock<Slots>,
+    /// The right ticks within each key's reach.
+    reach: OnceLock<Vec<(i64, i64)>>,
+}
+
+impl Sieve {
+    /// Bytes that a listed target costs.
+    pub const BYTES_PER_TARGET: usize = Slots::BYTES_PER_TARGET;
+
+    /// A sieve for `targets`, whose ids come from `keys`.
+    pub fn new(
+        targets: Targets,
+        keys: Arc<KeyEncoder>,
+        layout: RightLayout,
+        options: SieveOptions,
+    ) -> Self {
+        let (rows_seen, rows_kept) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let (slots, reach) = (OnceLock::new(), OnceLock::new());
+        Self {
+            targets,
+            keys,
+            layout,
+            options,
+            rows_seen,
+            rows_kept,
+            slots,
+            reach,
+        }
+    }
+
+    /// The encoder of the survivors' ids.
+    pub fn keys(&self) -> &Arc<KeyEncoder> {
+        &self.keys
+    }
+
+    /// The number of targets.
+    pub fn pairs(&self) -> usize {
+        self.targets.pairs()
+    }
+
+    /// Bytes held by the listed targets, which may be none yet.
+    pub fn listed_size(&self) -> usize {
+        self.slots
+            .get()
+            .map_or(0, |_| self.pairs() * Self::BYTES_PER_TARGET / 2)
+    }
+
+    /// Whether the right is known to be large enough to be worth sieving.
+    pub(super) fn pays(&self) -> bool {
+        let rows = self
+            .options
+            .right_rows
+            .unwrap_or(0)
+            .max(self.rows_seen.load(Relaxed));
+        self.options.enabled && rows / ROWS_PER_TARGET >= self.pairs()
+    }
+
+    /// The rows of `frame` that may match, in order. `ordered` vouches for its time order.
+    pub fn apply(
+        &self,
+        frame: RecordBatch,
+        ordered: bool,
+    ) -> Result<(KeyedRows, ScanCounts), ArrowError> {
+        let rows = frame.num_rows();
+        self.rows_seen.fetch_add(rows, Relaxed);
+        let times = ticks(frame.column(self.layout.time))?;
+        let columns = self.layout.key_columns(&frame);
+        if self.pays() && self.keys.len() <= rows && self.is_ordered(&frame, &times, ordered)? {
+            let codes = Codes::new(&self.keys, &columns, rows)?;
+            let scanned = sieve_frame(&self.targets, times.values(), &codes, &self.options.scan);
+            if let Some((kept, counts)) = scanned {
+                let mut kept = self.copy(&frame, kept, |row| codes.id_at(row))?;
+                let total = self.rows_kept.fetch_add(kept.ids.len(), Relaxed);
+                if total / SURVIVORS_PER_TARGET > self.pairs() {
+                    kept = self.sieve_any_order(kept)?;
+                }
+                return Ok((kept, counts));
+            }
+        }
+        let all = KeyedRows::new(frame, &times, self.keys.lookup(&columns, rows)?);
+        Ok((self.sieve_any_order(all)?, ScanCounts::default()))
+    }
+
+    fn is_ordered(
+        &self,
+        frame: &RecordBatch,
+        times: &Int64Array,
+        vouched: bool,
+    ) -> Result<bool, ArrowError> {
+        if times.is_empty() || times.null_count() > 0 || !(vouched || ascends(times.values())) {
+            return Ok(false);
+        }
+        let times = times.values();
+        let tiebreaker = self
+            .layout
+            .tiebreaker(|column| Ok(Arc::clone(frame.column(column))))?;
+        Ok(tiebreaker.is_none_or(|columns| {
+            let mut ties = (1..times.len()).filter(|&row| times[row - 1] == times[row]);
+            ties.all(|row| columns.compare(row - 1, row).is_le())
+        }))
+    }
+
+    fn sieve_any_order(&self, rows: KeyedRows) -> Result<KeyedRows, ArrowError> {
+        let kept = if self.pays() && self.pairs() <= self.options.max_listed_targets {
+            self.slots
+                .get_or_init(|| Slots::new(&self.targets))
+                .sieve(&rows.times, &rows.ids)
+        } else {
+            let reach = self.reach.get_or_init(|| {
+                (0..self.keys.len() as u32)
+                    .map(|key| self.targets.reach(Some(key)))
+                    .collect()
+            });
+            let in_reach = |&row: &usize| {
+                let within = |&(first, last)| (first..=last).contains(&rows.times[row]);
+                reach.get(rows.ids[row] as usize).is_some_and(within)
+            };
+            // A copy pays only if it drops most rows, which a sample shows well enough.
+            let sample = (0..rows.ids.len()).step_by(rows.ids.len() / 256 + 1);
+            if sample.clone().filter(in_reach).count() * 2 > sample.len() {
+                return Ok(rows);
+            }
+            (0..rows.ids.len())
+                .filter(in_reach)
+                .map(|row| row as u32)
+                .collect()
+        };
+        self.copy(&rows.batch, kept, |row| rows.ids[row])
+    }
+
+    fn copy(
+        &self,
+        frame: &RecordBatch,
+        rows: Vec<u32>,
+        id_at: impl Fn(usize) -> u32,
+    ) -> Result<KeyedRows, ArrowError> {
+        let ids = rows.iter().map(|&row| id_at(row as usize)).collect();
+        let batch = copy_rows(frame, &UInt32Array::from(rows))?;
+        let times = ticks(batch.column(self.layout.time))?;
+        Ok(KeyedRows::new(batch, &times, ids))
+    }
+}
