@@ -5,10 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::HorizonOptions;
+use crate::logical::{HorizonQueryPlanner, PruneJoinOutput, PushFiltersPastJoins};
+use crate::sql::{JoinPlanner, parse_one, plan_statement};
 
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -26,6 +30,10 @@ pub trait HorizonExt {
 
     /// [`SessionContext::sql`], with `HORIZON JOIN` and `ASOF JOIN`.
     async fn horizon_sql(&self, sql: &str) -> Result<DataFrame>;
+
+    /// Plans one statement as [`horizon_sql`](Self::horizon_sql) does, but runs nothing, not even
+    /// DDL. [`SessionContext::execute_logical_plan`] runs the result.
+    async fn horizon_plan(&self, sql: &str) -> Result<LogicalPlan>;
 }
 
 #[async_trait]
@@ -38,9 +46,13 @@ impl HorizonExt for SessionContext {
     }
 
     async fn horizon_sql(&self, sql: &str) -> Result<DataFrame> {
-        let plan = self.state().create_logical_plan(sql).await?;
-        self.execute_logical_plan(crate::copy::stage_copies(plan)?)
-            .await
+        let plan = self.horizon_plan(sql).await?;
+        self.execute_logical_plan(plan).await
+    }
+
+    async fn horizon_plan(&self, sql: &str) -> Result<LogicalPlan> {
+        let state = self.state();
+        plan_statement(&state, parse_one(&state, sql)?).await
     }
 }
 
@@ -62,6 +74,13 @@ impl HorizonBuilderExt for SessionStateBuilder {
             extensions.insert(HorizonOptions::default());
         }
 
+        self.relation_planners()
+            .get_or_insert_default()
+            .push(Arc::new(JoinPlanner));
+        add_logical_rules(self.optimizer().get_or_insert_default());
+        let host = self.query_planner().take();
+        *self.query_planner() = Some(Arc::new(HorizonQueryPlanner { host }));
+
         let rules = &mut self.physical_optimizers().get_or_insert_default().rules;
         for (successor, rule) in physical_rules() {
             rules.retain(|present| present.name() != rule.name());
@@ -70,4 +89,20 @@ impl HorizonBuilderExt for SessionStateBuilder {
         }
         self
     }
+}
+
+fn add_logical_rules(Optimizer { rules }: &mut Optimizer) {
+    if rules
+        .iter()
+        .any(|rule| rule.name() == PruneJoinOutput.name())
+    {
+        return;
+    }
+    for rule in rules
+        .iter_mut()
+        .filter(|rule| rule.name() == "push_down_filter")
+    {
+        *rule = Arc::new(PushFiltersPastJoins(Arc::clone(rule)));
+    }
+    rules.push(Arc::new(PruneJoinOutput));
 }

@@ -1,0 +1,141 @@
+//! From SQL text to a logical plan.
+//!
+//! Three steps, of which hosts that call `SessionContext::sql` need only the last:
+//! `tokens` makes the text parse, `statement` completes the syntax tree, and `relation` turns
+//! each join in it into a logical node.
+
+mod grouping;
+mod ordered;
+mod relation;
+mod spelling;
+mod statement;
+mod tokens;
+mod using;
+
+use datafusion::common::{
+    DataFusionError, Result, SchemaError, not_impl_err, plan_datafusion_err, plan_err,
+};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use sqlparser::ast;
+use sqlparser::dialect::{Dialect, dialect_from_str};
+use sqlparser::parser::ParserError;
+use sqlparser::tokenizer::Tokenizer;
+
+pub use relation::JoinPlanner;
+
+use crate::copy::stage_copies;
+use crate::logical::cast_to_timestamp;
+
+/// Parses any number of statements, which may use `HORIZON JOIN` and `ASOF JOIN`. Nothing runs.
+///
+/// The state gives the dialect and the names of the aggregate functions.
+pub fn parse_sql(state: &SessionState, sql: &str) -> Result<Vec<Statement>> {
+    let dialect = dialect(state)?;
+    let written = Tokenizer::new(dialect.as_ref(), sql).tokenize_with_location();
+    let rewritten = tokens::rewrite(written.map_err(ParserError::from)?, dialect.as_ref())?;
+    let parsed = DFParserBuilder::new(rewritten.tokens)
+        .with_dialect(dialect.as_ref())
+        .with_recursion_limit(state.config_options().sql_parser.recursion_limit.get())
+        .build()?
+        .parse_statements();
+    let mut statements = Vec::from(match (parsed, rewritten.without_offsets) {
+        (Err(error), Some(place)) => Err(error.context(format!(
+            "HORIZON JOIN{place} has no offsets; after its last right table write \
+             RANGE FROM 0s TO 30s STEP 5s AS h, or LIST (0, 1s, 5s) AS h"
+        ))),
+        (parsed, _) => parsed,
+    }?);
+    if rewritten.has_join {
+        for parsed in &mut statements {
+            statement::complete(parsed, state);
+        }
+    }
+    Ok(statements)
+}
+
+/// Rewrites SQL text into the spelling that [`SessionContext::sql`] parses, for hosts that call it
+/// themselves. The context still needs [`with_horizon`] to plan the result.
+///
+/// Text without our joins is neither parsed nor changed, except that `1_000` becomes `1000`.
+///
+/// [`SessionContext::sql`]: datafusion::prelude::SessionContext::sql
+/// [`with_horizon`]: crate::HorizonExt::with_horizon
+pub fn rewrite_sql(state: &SessionState, sql: &str) -> Result<String> {
+    let dialect = dialect(state)?;
+    let mut verbatim = Tokenizer::new(dialect.as_ref(), sql).with_unescape(false);
+    let written = verbatim
+        .tokenize_with_location()
+        .map_err(ParserError::from)?;
+    let rewritten = tokens::rewrite(written.clone(), dialect.as_ref())?;
+    if rewritten.has_join {
+        let statements = parse_sql(state, sql)?.into_iter().map(statement::to_sql);
+        Ok(statements.collect::<Vec<_>>().join(";\n"))
+    } else if rewritten.tokens == written {
+        Ok(sql.to_owned())
+    } else {
+        Ok(rewritten.tokens.iter().map(ToString::to_string).collect())
+    }
+}
+
+/// Plans a statement from [`parse_sql`] without running it.
+pub async fn plan_statement(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
+    if shows_our_setting(&statement) {
+        // SHOW reads the information schema, which is off by default.
+        let mut state = state.clone();
+        state.config_mut().options_mut().catalog.information_schema = true;
+        return state.statement_to_plan(statement).await;
+    }
+    let plan = state.statement_to_plan(statement).await;
+    stage_copies(plan.map_err(explain_missing_seconds)?)
+}
+
+/// Parses text that must hold exactly one statement.
+pub fn parse_one(state: &SessionState, sql: &str) -> Result<Statement> {
+    match <[Statement; 1]>::try_from(parse_sql(state, sql)?) {
+        Ok([statement]) => Ok(statement),
+        Err(none) if none.is_empty() => {
+            plan_err!("No SQL statements were provided in the query string")
+        }
+        Err(_) => not_impl_err!("The context currently only supports a single SQL statement"),
+    }
+}
+
+fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
+    let name = state.config_options().sql_parser.dialect;
+    dialect_from_str(name).ok_or_else(|| plan_datafusion_err!("Unsupported SQL dialect: {name}"))
+}
+
+fn shows_our_setting(statement: &Statement) -> bool {
+    let Statement::Statement(statement) = statement else {
+        return false;
+    };
+    matches!(statement.as_ref(), ast::Statement::ShowVariable { variable }
+        if variable.first().is_some_and(|prefix| prefix.value.eq_ignore_ascii_case("horizon")))
+}
+
+/// The offsets of an integer time column have no `seconds`; say why.
+fn explain_missing_seconds(error: DataFusionError) -> DataFusionError {
+    if let DataFusionError::SchemaError(cause, _) = error.find_root()
+        && let SchemaError::FieldNotFound {
+            field,
+            valid_fields,
+        } = cause.as_ref()
+        && field.name == "seconds"
+        && ["offset", "timestamp"].iter().all(|name| {
+            valid_fields.iter().any(|valid| {
+                valid.name == *name
+                    && (field.relation.is_none() || valid.relation == field.relation)
+            })
+        })
+    {
+        let cause = format!(
+            "the offsets of an integer time column have no unit, so there is no {field}; \
+             use their offset column, or {}",
+            cast_to_timestamp("ts")
+        );
+        return DataFusionError::Plan(cause);
+    }
+    error
+}

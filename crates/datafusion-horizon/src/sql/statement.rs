@@ -1,0 +1,108 @@
+//! Completes a parsed statement, so that it means the same to stock DataFusion's planner.
+
+use std::ops::ControlFlow;
+
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::{CopyToSource, Statement};
+use sqlparser::ast::{Ident, OrderByKind, Query, Select, SetExpr, Value, VisitMut, VisitorMut};
+
+use super::grouping::add_implicit_keys;
+use super::ordered::RightSources;
+use super::spelling::{is_ours, parenthesised, tables};
+use super::using::merge_using_columns;
+
+pub fn complete(statement: &mut Statement, state: &SessionState) {
+    let mut visitor = Completer {
+        state,
+        right_sources: RightSources::default(),
+    };
+    let _ = match statement {
+        Statement::Statement(statement) => statement.visit(&mut visitor),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => query.visit(&mut visitor),
+            CopyToSource::Relation(_) => return,
+        },
+        Statement::Explain(explain) => return complete(&mut explain.statement, state),
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => return,
+    };
+}
+
+/// The statement as text that parses again.
+pub fn to_sql(mut statement: Statement) -> String {
+    let mut inner = &mut statement;
+    while let Statement::Explain(explain) = inner {
+        inner = &mut explain.statement;
+    }
+    // DataFusion prints these parts of COPY without their quotes.
+    if let Statement::CopyTo(copy) = inner {
+        copy.target = Value::SingleQuotedString(copy.target.clone()).to_string();
+        for column in &mut copy.partitioned_by {
+            if !column.starts_with(['"', '`'])
+                && !column.chars().all(|c| c.is_alphanumeric() || c == '_')
+            {
+                *column = Ident::with_quote('"', column.as_str()).to_string();
+            }
+        }
+        for (key, _) in &mut copy.options {
+            *key = key.replace('\'', "''");
+        }
+    }
+    statement.to_string()
+}
+
+struct Completer<'a> {
+    state: &'a SessionState,
+    right_sources: RightSources,
+}
+
+impl VisitorMut for Completer<'_> {
+    type Break = ();
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        for (table, join) in tables(&select.from) {
+            if join.is_some_and(is_ours) {
+                self.right_sources.add(table);
+            }
+        }
+        // A relation planner sees a join only if it is in parentheses.
+        for item in &mut select.from {
+            if item.joins.iter().any(is_ours) {
+                item.relation =
+                    parenthesised(item.relation.clone(), std::mem::take(&mut item.joins));
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        let normalise = self
+            .state
+            .config_options()
+            .sql_parser
+            .enable_ident_normalization;
+        // The ORDER BY of a set operation belongs to none of its SELECTs.
+        let mut order_by = match (
+            query.body.as_ref(),
+            query.order_by.as_mut().map(|by| &mut by.kind),
+        ) {
+            (SetExpr::Select(_), Some(OrderByKind::Expressions(exprs))) => exprs.as_mut_slice(),
+            _ => &mut [],
+        };
+        let mut bodies = vec![query.body.as_mut()];
+        while let Some(body) = bodies.pop() {
+            match body {
+                SetExpr::Select(select) => {
+                    let order_by = std::mem::take(&mut order_by);
+                    merge_using_columns(select, order_by, normalise);
+                    add_implicit_keys(select, order_by, self.state);
+                }
+                SetExpr::SetOperation { left, right, .. } => {
+                    bodies.extend([left.as_mut(), right.as_mut()])
+                }
+                _ => {}
+            }
+        }
+        self.right_sources.keep_order_of_ctes(query);
+        ControlFlow::Continue(())
+    }
+}
