@@ -22,6 +22,6 @@ pub use filters::PushFiltersPastJoins;
 pub use interval::Interval;
 pub use offsets::Offsets;
 pub use options::MatchOptions;
-pub use planner::{HorizonExtensionPlanner, HorizonQueryPlanner};
+pub use planner::{HorizonExtensionPlanner, HorizonQueryPlanner, has_join};
 pub use predicates::compares_times;
 pub use prune::PruneJoinOutput;

@@ -114,7 +114,7 @@ impl QueryPlanner for HorizonQueryPlanner {
     }
 }
 
-fn has_join(plan: &LogicalPlan) -> Result<bool> {
+pub fn has_join(plan: &LogicalPlan) -> Result<bool> {
     let search = plan.apply_with_subqueries(|node| {
         Ok(HorizonJoin::of(node).map_or(TreeNodeRecursion::Continue, |_| TreeNodeRecursion::Stop))
     });

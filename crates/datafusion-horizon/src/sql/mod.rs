@@ -16,7 +16,7 @@ use datafusion::common::{
     DataFusionError, Result, SchemaError, not_impl_err, plan_datafusion_err, plan_err,
 };
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, Statement as PlannedStatement};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use sqlparser::ast;
 use sqlparser::dialect::{Dialect, dialect_from_str};
@@ -26,7 +26,7 @@ use sqlparser::tokenizer::Tokenizer;
 pub use relation::JoinPlanner;
 
 use crate::copy::stage_copies;
-use crate::logical::cast_to_timestamp;
+use crate::logical::{cast_to_timestamp, has_join};
 
 /// Parses any number of statements, which may use `HORIZON JOIN` and `ASOF JOIN`. Nothing runs.
 ///
@@ -87,8 +87,19 @@ pub async fn plan_statement(state: &SessionState, statement: Statement) -> Resul
         state.config_mut().options_mut().catalog.information_schema = true;
         return state.statement_to_plan(statement).await;
     }
-    let plan = state.statement_to_plan(statement).await;
-    stage_copies(plan.map_err(explain_missing_seconds)?)
+    let infers_types = matches!(&statement, Statement::Statement(inner)
+        if matches!(inner.as_ref(), ast::Statement::Prepare { data_types, .. } if data_types.is_empty()));
+    let planned = state.statement_to_plan(statement).await;
+    let mut plan = planned.map_err(explain_missing_seconds)?;
+    // An offset parameter may have any of several types, and DataFusion wants all types or none.
+    if let LogicalPlan::Statement(PlannedStatement::Prepare(prepare)) = &mut plan
+        && infers_types
+        && has_join(&prepare.input)?
+        && prepare.input.get_parameter_names()?.len() != prepare.fields.len()
+    {
+        prepare.fields.clear();
+    }
+    stage_copies(plan)
 }
 
 /// Parses text that must hold exactly one statement.
