@@ -6,11 +6,17 @@ mod dataframe;
 mod join;
 mod length;
 mod logical;
+mod scan;
 mod session;
 mod sql;
+mod table;
 
-pub use config::HorizonOptions;
+pub use config::{HorizonOptions, Scan};
 pub use dataframe::HorizonDataFrameExt;
+pub use horizon_kernels::{Comparison, ScanMode};
+pub use join::{HorizonJoinExec, HorizonSieveExec, JoinKey, JoinSpec, OutputColumn, RightSpec};
 pub use logical::{HorizonExtensionPlanner, Interval, MatchOptions, Offsets};
+pub use scan::MemoryScan;
 pub use session::{HorizonBuilderExt, HorizonExt};
 pub use sql::{parse_sql, plan_statement, rewrite_sql};
+pub use table::TimeOrderedTable;

@@ -18,7 +18,10 @@ type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// Our physical rules, each with the name of the stock rule that it runs just ahead of.
 fn physical_rules() -> Vec<(&'static str, PhysicalRule)> {
-    vec![]
+    vec![(
+        "CombinePartialFinalAggregate",
+        Arc::new(crate::join::FuseAggregate),
+    )]
 }
 
 /// Adds the extension to a [`SessionContext`] and runs its SQL.

@@ -12,9 +12,9 @@ pub use columns::{
 };
 pub use join::{
     Clock, Comparison, Gap, KeyedRows, Need, RightIndex, RightLayout, ScanCounts, ScanMode,
-    ScanOptions, Sieve, SieveOptions, Targets, Witnesses, exclude_nulls, left_times, sort_by_time,
-    targets,
+    ScanOptions, Sieve, SieveOptions, Targets, Witnesses, exclude_nulls, left_scale, left_times,
+    sort_by_time, targets,
 };
-pub use keys::{KeyEncoder, NO_KEY};
+pub use keys::{KeyEncoder, NO_KEY, first_rows};
 pub use parallel::Workers;
 pub use time::{ascends, first_descent, from_ticks, nanos_per_tick, offset_nanos, ticks};

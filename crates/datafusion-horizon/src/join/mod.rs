@@ -1,25 +1,36 @@
 //! The physical join.
+//!
+//! ```text
+//! right ──► read, prune, sieve ──► store ──► index ──┐
+//!                      ▲             └─► runs ─► slide ├──► queue ──► probe ──► pairs, or a
+//! left ────────────────┴─────────────────────────────┘                        partial aggregate
+//! ```
+//!
+//! One task, the driver, does everything left of the queue. The output partitions take morsels
+//! of left rows from the queue, each with the indexes that answer them.
 
+mod describe;
+mod driver;
+mod exec;
+mod feed;
+mod fuse;
+mod job;
+mod left;
+mod live;
+mod memory;
+mod metrics;
+mod probe;
+mod queue;
+mod read;
+mod runs;
+mod sieve_exec;
+mod slide;
 mod spec;
+mod store;
+mod stream;
+mod zones;
 
-use std::sync::Arc;
-
-use arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, not_impl_err};
-use datafusion::physical_plan::{ExecutionPlan, empty::EmptyExec};
-
+pub use exec::HorizonJoinExec;
+pub(crate) use fuse::FuseAggregate;
+pub use sieve_exec::HorizonSieveExec;
 pub use spec::{JoinKey, JoinSpec, OutputColumn, RightSpec};
-
-pub struct HorizonJoinExec;
-
-impl HorizonJoinExec {
-    pub fn try_new(
-        _: Arc<dyn ExecutionPlan>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-        _: JoinSpec,
-        _: SchemaRef,
-        _: usize,
-    ) -> Result<EmptyExec> {
-        not_impl_err!("the join is planned, but has no operator to run it")
-    }
-}

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{Result, plan_err};
 use horizon_kernels::Comparison;
 
 /// The whole definition of a join. It holds no expressions: planning computes keys and
@@ -67,4 +69,46 @@ pub enum OutputColumn {
     Seconds,
     /// `h.timestamp`, in whichever time type the schema gives it.
     Timestamp,
+}
+
+impl JoinSpec {
+    /// Checks that the definition fits these schemas. Planning from SQL or a DataFrame ensures it;
+    /// a plan built by hand or decoded may not.
+    pub(super) fn check(&self, left: &Schema, rights: &[SchemaRef], output: &Schema) -> Result<()> {
+        let has = |schema: &Schema, column: usize| column < schema.fields().len();
+        let right_fits = |(right, schema): (&RightSpec, &SchemaRef)| {
+            has(schema, right.time)
+                && right
+                    .keys
+                    .iter()
+                    .all(|key| has(left, key.left) && has(schema, key.right))
+                && right
+                    .tiebreak
+                    .iter()
+                    .all(|&(column, _)| has(schema, column))
+                && right.left_condition.is_none_or(|column| has(left, column))
+        };
+        let output_fits = |output: &OutputColumn| match *output {
+            OutputColumn::Left(column) => has(left, column),
+            OutputColumn::Right { table, column } => {
+                rights.get(table).is_some_and(|right| has(right, column))
+            }
+            _ => true,
+        };
+        if self.offsets.is_empty() || !self.offsets.is_sorted_by(|a, b| a < b) {
+            return plan_err!("A join needs one or more offsets, in strictly increasing order");
+        }
+        let fits = has(left, self.left_time)
+            && !rights.is_empty()
+            && rights.len() == self.rights.len()
+            && self.rights.iter().zip(rights).all(right_fits)
+            && self.output.len() == output.fields().len()
+            && self.output.iter().all(output_fits);
+        if !fits {
+            return plan_err!(
+                "A join's definition names an input or a column that it does not have: {self:?}"
+            );
+        }
+        Ok(())
+    }
 }

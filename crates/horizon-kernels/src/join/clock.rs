@@ -32,13 +32,18 @@ impl Comparison {
     }
 }
 
+/// How many units of the offsets make one tick of a left time of this type.
+pub fn left_scale(left_time: &DataType) -> i64 {
+    nanos_per_tick(left_time)
+        .zip(offset_nanos(left_time))
+        .map_or(1, |(tick, unit)| tick / unit)
+}
+
 /// A left time column in the unit of the offsets, checked so that adding any offset is safe.
 /// A NULL reads as 0.
 pub fn left_times(column: &dyn Array, offsets: &[i64]) -> Result<Int64Array, ArrowError> {
     let times = ticks(column)?;
-    let scale = nanos_per_tick(column.data_type())
-        .zip(offset_nanos(column.data_type()))
-        .map_or(1, |(tick, unit)| tick / unit);
+    let scale = left_scale(column.data_type());
     for (time, offset) in [
         (min(&times), offsets.first()),
         (max(&times), offsets.last()),

@@ -133,13 +133,16 @@ fn inner_lookups(targets: &Targets, times: &[i64], codes: &Codes) -> Option<Vec<
         Some(key) => (targets.of_key(key), None),
         None => (targets.by_time().0, Some(targets.by_time().1)),
     };
-    let count = targets.count_cuts(left_times, ticks.clone());
+    let runs: Vec<_> = targets.cuts_in(left_times, ticks).collect();
+    let count = runs
+        .iter()
+        .map(|(rows, offsets)| rows.len() * offsets.len())
+        .sum();
     if count > times.len() {
         return None;
     }
     let mut wanted = Vec::with_capacity(count);
-    targets.visit_cuts(left_times, ticks, |rows, offsets| {
-        let offsets = &targets.clock.offsets()[offsets];
+    for (rows, offsets) in runs {
         for row in rows {
             let code = left_ids.map_or(codes.codes[0], |ids| codes.code_of[ids[row] as usize]);
             if code != NO_KEY {
@@ -150,7 +153,7 @@ fn inner_lookups(targets: &Targets, times: &[i64], codes: &Codes) -> Option<Vec<
                 );
             }
         }
-    });
+    }
     sort_by_time(&mut wanted);
     let mut cuts: Vec<i64> = wanted.iter().map(|&(target, _)| target).collect();
     targets.clock.cut_all(&mut cuts);

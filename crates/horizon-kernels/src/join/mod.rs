@@ -12,7 +12,7 @@ mod sort;
 mod targets;
 mod time_index;
 
-pub use clock::{Clock, Comparison, left_times};
+pub use clock::{Clock, Comparison, left_scale, left_times};
 pub use index::{RightIndex, targets};
 pub use prune::{Gap, Need, Witnesses};
 pub use rows::{KeyedRows, RightLayout, exclude_nulls};

@@ -31,10 +31,12 @@ impl Sieve {
         };
         let among_targets =
             targets.clock.cut(extent.0) < last && first <= targets.clock.cut(extent.1);
+        let holds_target = || {
+            let mut runs = targets.cuts_in(targets.by_time().0, first..last);
+            runs.any(|(rows, offsets)| !rows.is_empty() && !offsets.is_empty())
+        };
         // Where the left is too large to sieve by, it is also too large to sort for this.
-        if among_targets
-            && (!self.pays() || targets.count_cuts(targets.by_time().0, first..last) > 0)
-        {
+        if among_targets && (!self.pays() || holds_target()) {
             return Need::Rows;
         }
         targets

@@ -62,7 +62,7 @@ impl Sieve {
     ) -> Self {
         let (rows_seen, rows_kept) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let (slots, reach) = (OnceLock::new(), OnceLock::new());
-        Self {
+        let sieve = Self {
             targets,
             keys,
             layout,
@@ -71,7 +71,12 @@ impl Sieve {
             rows_kept,
             slots,
             reach,
+        };
+        if sieve.pays() {
+            // Sorted here, or else every thread would wait for it inside its first frame.
+            sieve.targets.by_time();
         }
+        sieve
     }
 
     /// The encoder of the survivors' ids.
@@ -92,7 +97,7 @@ impl Sieve {
     }
 
     /// Whether the right is known to be large enough to be worth sieving.
-    pub(super) fn pays(&self) -> bool {
+    pub fn pays(&self) -> bool {
         let rows = self
             .options
             .right_rows

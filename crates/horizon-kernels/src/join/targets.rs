@@ -110,42 +110,32 @@ impl Targets {
             .map_or(&[], |range| &times[range.clone()])
     }
 
-    /// Visits, as ranges of `times` and of the offsets, the pairs whose cut lies in `ticks`.
-    pub(super) fn visit_cuts(
-        &self,
-        times: &[i64],
+    /// The pairs whose cut lies in `ticks`, as runs of `times` and of the offsets.
+    pub(super) fn cuts_in<'a>(
+        &'a self,
+        times: &'a [i64],
         ticks: Range<i64>,
-        mut visit: impl FnMut(Range<usize>, Range<usize>),
-    ) {
+    ) -> impl Iterator<Item = (Range<usize>, &'a [i64])> {
         let offsets = self.clock.offsets();
         let [from, to] =
             [ticks.start, ticks.end].map(|t| self.clock.first_target_cutting(t.into()));
         let rows = count_below(times, from - i128::from(offsets[offsets.len() - 1]))
             ..count_below(times, to - i128::from(offsets[0]));
-        let within = |values: &[i64], other: i64| {
+        let within = move |values: &[i64], other: i64| {
             count_below(values, from - i128::from(other))
                 ..count_below(values, to - i128::from(other))
         };
-        if rows.len() < offsets.len() {
-            rows.for_each(|row| visit(row..row + 1, within(offsets, times[row])));
-        } else {
-            for (index, &offset) in offsets.iter().enumerate() {
-                let found = within(&times[rows.clone()], offset);
-                visit(
-                    rows.start + found.start..rows.start + found.end,
-                    index..index + 1,
-                );
+        (0..rows.len().min(offsets.len())).map(move |index| {
+            if rows.len() < offsets.len() {
+                let row = rows.start + index;
+                return (row..row + 1, &offsets[within(offsets, times[row])]);
             }
-        }
-    }
-
-    /// How many pairs of `times` have their cut in `ticks`.
-    pub(super) fn count_cuts(&self, times: &[i64], ticks: Range<i64>) -> usize {
-        let mut count = 0;
-        self.visit_cuts(times, ticks, |rows, offsets| {
-            count += rows.len() * offsets.len()
-        });
-        count
+            let found = within(&times[rows.clone()], offsets[index]);
+            (
+                rows.start + found.start..rows.start + found.end,
+                &offsets[index..=index],
+            )
+        })
     }
 
     /// Of one key or of all, the nearest target that has all of `first..=last` on the side it

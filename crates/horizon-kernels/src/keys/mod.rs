@@ -5,7 +5,7 @@ mod values;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
@@ -106,6 +106,17 @@ impl KeyEncoder {
         let columns = self.columns.iter().map(ColumnEncoder::size);
         columns.chain(self.pairs.iter().map(ValueTable::size)).sum()
     }
+}
+
+/// The first row of each key among interned `ids` that is new since the encoder had `known` keys.
+pub fn first_rows(ids: &[u32], known: usize) -> UInt32Array {
+    let mut rows = Vec::new();
+    for (&id, row) in ids.iter().zip(0..) {
+        if id as usize == known + rows.len() {
+            rows.push(row);
+        }
+    }
+    rows.into()
 }
 
 fn combine(ids: &mut [u32], next: &[u32], mut id_of: impl FnMut(Value<'_>) -> u32) {

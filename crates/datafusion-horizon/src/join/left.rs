@@ -1,0 +1,139 @@
+//! Reads the left, and turns its rows into the targets of each right table.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::buffer::NullBuffer;
+use datafusion::common::Result;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use horizon_kernels::{
+    ScanOptions, Sieve, SieveOptions, Targets, Workers, exclude_nulls, first_rows, left_times,
+    rows_size,
+};
+
+use super::job::Job;
+use super::memory::Lease;
+use super::spec::RightSpec;
+use super::zones::KeyValues;
+use crate::scan::Segments;
+
+pub(super) enum Left {
+    Held(Vec<RecordBatch>, Lease),
+    /// It does not fit, or never ends.
+    Streamed(BoxStream<'static, Result<RecordBatch>>),
+}
+
+impl Left {
+    /// Holds a bounded left if it costs at most `max_bytes` and the pool has room.
+    pub async fn read(job: &Job, max_bytes: usize) -> Result<Self> {
+        let mut input = Segments::new(&job.left, &job.context)
+            .await?
+            .into_any_order();
+        let (mut held, mut lease) = (Vec::new(), job.budget.lease());
+        while let Some(batch) = input.try_next().await? {
+            let bytes = rows_size(&batch) + batch.num_rows() * Targets::BYTES_PER_ROW;
+            if batch.num_rows() > 0 {
+                held.push(batch);
+            }
+            if lease.size() + bytes > max_bytes || lease.try_grow(bytes).is_err() {
+                let held = stream::iter(held).map(move |batch| {
+                    drop(
+                        lease.split(rows_size(&batch) + batch.num_rows() * Targets::BYTES_PER_ROW),
+                    );
+                    Ok(batch)
+                });
+                return Ok(Self::Streamed(held.chain(input).boxed()));
+            }
+        }
+        Ok(Self::Held(held, lease))
+    }
+
+    pub fn into_stream(self) -> BoxStream<'static, Result<RecordBatch>> {
+        match self {
+            Self::Held(batches, _) => stream::iter(batches).map(Ok).boxed(),
+            Self::Streamed(batches) => batches,
+        }
+    }
+}
+
+/// The left's times in the unit of the offsets.
+pub(super) fn times(job: &Job, left: &RecordBatch) -> Result<Int64Array> {
+    Ok(left_times(
+        left.column(job.spec.left_time),
+        &job.spec.offsets,
+    )?)
+}
+
+pub(super) fn key_columns(right: &RightSpec, left: &RecordBatch) -> Vec<ArrayRef> {
+    right
+        .keys
+        .iter()
+        .map(|key| Arc::clone(left.column(key.left)))
+        .collect()
+}
+
+/// Takes the id from each left row that stays unmatched whatever the right holds.
+pub(super) fn exclude_unmatchable(
+    right: &RightSpec,
+    left: &RecordBatch,
+    times: &Int64Array,
+    ids: &mut [u32],
+) {
+    exclude_nulls(ids, times.nulls());
+    for key in right.keys.iter().filter(|key| !key.null_equals_null) {
+        exclude_nulls(ids, left.column(key.left).logical_nulls().as_ref());
+    }
+    if let Some(condition) = right.left_condition.map(|column| left.column(column)) {
+        exclude_nulls(ids, condition.logical_nulls().as_ref());
+        let holds = condition
+            .as_boolean_opt()
+            .map(|holds| NullBuffer::new(holds.values().clone()));
+        exclude_nulls(ids, holds.as_ref());
+    }
+}
+
+/// The sieve of one right table, and the left's keys if the table has statistics to test them on.
+pub(super) fn sieve(
+    job: &Job,
+    table: usize,
+    left: &[RecordBatch],
+    segments: &Segments,
+    workers: &Workers,
+) -> Result<(Sieve, Option<KeyValues>)> {
+    let (spec, right) = (&job.spec.rights[table], &job.rights[table]);
+    let mut values = KeyValues::wanted(job, segments).then(Vec::new);
+    let mut keys = right.new_encoder()?;
+    let mut chunks = Vec::new();
+    for batch in left {
+        workers.check()?;
+        let (times, columns) = (times(job, batch)?, key_columns(spec, batch));
+        let (known, mut ids) = (keys.len(), Vec::new());
+        keys.intern(&columns, batch.num_rows(), &mut ids)?;
+        if let Some(values) = &mut values {
+            values.push((columns, first_rows(&ids, known)));
+        }
+        exclude_unmatchable(spec, batch, &times, &mut ids);
+        chunks.push((times.values().clone(), ids));
+    }
+    let options = SieveOptions {
+        scan: ScanOptions {
+            mode: job.options.scan.0,
+            factor: job.options.switch_factor,
+            min_gap: job.options.switch_min_gap,
+            max_walk: job.options.switch_rows,
+        },
+        enabled: job.options.sieve,
+        max_listed_targets: job.budget.listed_targets(),
+        right_rows: (0..segments.len())
+            .map(|segment| segments.summary(segment).rows)
+            .sum(),
+    };
+    let targets = Targets::new(right.clock.clone(), chunks, keys.len());
+    let sieve = Sieve::new(targets, Arc::new(keys), right.layout.clone(), options);
+    Ok((
+        sieve,
+        values
+            .map(|values| KeyValues::new(spec, &values))
+            .transpose()?,
+    ))
+}

@@ -1,0 +1,116 @@
+//! Hands morsels of work from the driver to whichever partition asks first.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::{DataFusionError, Result};
+use horizon_kernels::RightIndex;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::job::Job;
+use super::memory::Lease;
+
+/// A morsel is large enough to pay for its set-up, and small enough to share out evenly.
+const MORSEL_PAIRS: Range<usize> = 1 << 14..1 << 20;
+const MAX_MORSEL_ROWS: usize = 1 << 16;
+/// What a pair can cost a fused aggregate if it starts a group.
+const BYTES_PER_GROUP: usize = 64;
+
+pub(super) struct HeldIndex {
+    pub index: RightIndex,
+    pub _lease: Lease,
+}
+
+/// The indexes that answer some left rows at some of the offsets.
+pub(super) struct Piece {
+    pub offsets: Range<usize>,
+    pub indexes: Vec<Arc<HeldIndex>>,
+    /// For the left rows.
+    pub _lease: Lease,
+}
+
+pub(super) struct Morsel {
+    pub left: RecordBatch,
+    pub piece: Arc<Piece>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    state: Mutex<State>,
+    /// Wakes every waiter, since any one of them may never be polled again.
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    morsels: VecDeque<Morsel>,
+    end: Option<Result<(), Arc<DataFusionError>>>,
+}
+
+impl Queue {
+    /// Queues `left` in morsels, and returns once they are all taken.
+    pub async fn send(&self, job: &Job, left: Vec<RecordBatch>, piece: Piece) {
+        let width = piece.offsets.len();
+        let rows: usize = left.iter().map(RecordBatch::num_rows).sum();
+        let pairs = (rows.saturating_mul(width).div_ceil(job.threads()))
+            .clamp(MORSEL_PAIRS.start, MORSEL_PAIRS.end)
+            .min(job.budget.step_bytes() / BYTES_PER_GROUP);
+        let morsel_rows = pairs.div_ceil(width).clamp(1, MAX_MORSEL_ROWS);
+        let piece = Arc::new(piece);
+        let morsels = left.into_iter().flat_map(move |batch| {
+            let piece = Arc::clone(&piece);
+            (0..batch.num_rows())
+                .step_by(morsel_rows)
+                .map(move |start| Morsel {
+                    left: batch.slice(start, morsel_rows.min(batch.num_rows() - start)),
+                    piece: Arc::clone(&piece),
+                })
+        });
+        self.update(|state| {
+            if state.end.is_none() {
+                state.morsels.extend(morsels);
+            }
+        });
+        self.wait(|state| state.morsels.is_empty().then_some(()))
+            .await;
+    }
+
+    /// The next morsel, or `None` at the end.
+    pub async fn receive(&self) -> Result<Option<Morsel>> {
+        let next = self.wait(|state| match state.morsels.pop_front() {
+            Some(morsel) => Some(Ok(Some(morsel))),
+            None => state.end.clone().map(|end| end.map(|()| None)),
+        });
+        let next = next.await.map_err(DataFusionError::Shared)?;
+        if next.is_some() && self.state.lock().morsels.is_empty() {
+            self.changed.notify_waiters();
+        }
+        Ok(next)
+    }
+
+    /// Drops what is queued and ends the queue, unless it has ended.
+    pub fn close(&self, end: Result<()>) {
+        self.update(|state| {
+            state.morsels.clear();
+            state.end.get_or_insert(end.map_err(Arc::new));
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_waiters();
+    }
+
+    async fn wait<T>(&self, ready: impl Fn(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(value) = ready(&mut self.state.lock()) {
+                return value;
+            }
+            changed.await;
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Reads a plan in input order: path order, then row order.
+//!
+//! DataFusion does not keep that order. Scans steal work, files split across partitions, and
+//! memory tables are dealt out by size. So an operator takes its input apart when it executes,
+//! into segments that it can read in parallel and whose order it knows.
+
+mod chain;
+mod memory;
+mod parquet;
+mod segments;
+mod stream;
+
+pub use memory::MemoryScan;
+
+pub(crate) use chain::{Chain, Step, has_input_order, order_is_defined, scanned_files};
+pub(crate) use memory::pin_input_order;
+pub(crate) use segments::{Interest, Page, Segments};
