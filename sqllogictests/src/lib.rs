@@ -103,3 +103,7 @@ impl AsyncDB for Session {
 
     async fn shutdown(&mut self) {}
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct RustGuide;

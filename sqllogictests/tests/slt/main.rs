@@ -1,5 +1,7 @@
 //! The suites, under settings that must not change an answer.
 
+mod examples;
+
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_horizon::HorizonExt;
 use horizon_sqllogictests::{run_suites, suites};

@@ -1,0 +1,3 @@
+//! Tests of the extension through its public interface.
+
+mod sql;
