@@ -198,7 +198,11 @@ async fn shares_the_checks_of_sql() {
             Offsets::list(["soon"]),
             "a whole number and a unit",
         ),
-        (by_symbol(), Offsets::list([Duration::from_secs(u64::MAX)]), "overflows"),
+        (
+            by_symbol(),
+            Offsets::list([Duration::from_secs(u64::MAX)]),
+            "overflows",
+        ),
         (
             by_symbol(),
             Offsets::list(Vec::<Duration>::new()),
