@@ -2,3 +2,11 @@
 //!
 //! Nothing here calls the code under test: a case registers its tables in the session it is
 //! given, so the same cases check one process and a cluster.
+
+mod join;
+mod paths;
+mod seeds;
+
+pub use join::{JoinCase, JoinProfile};
+pub use paths::Paths;
+pub use seeds::seeds;

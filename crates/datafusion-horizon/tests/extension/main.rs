@@ -1,3 +1,4 @@
 //! Tests of the extension through its public interface.
 
+mod join_properties;
 mod sql;
