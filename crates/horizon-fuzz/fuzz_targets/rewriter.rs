@@ -25,6 +25,11 @@ fuzz_target!(|sql: &str| {
         if !rewritten.has_join && !sql.contains('_') {
             assert_eq!(rewritten.tokens, written);
         }
-        assert!(rewritten.tokens.iter().all(|token| token.span.start.line > 0));
+        assert!(
+            rewritten
+                .tokens
+                .iter()
+                .all(|token| token.span.start.line > 0)
+        );
     }
 });

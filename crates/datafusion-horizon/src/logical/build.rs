@@ -1,5 +1,6 @@
 //! Builds and checks the logical node. SQL and the DataFrame API both end here.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
@@ -57,7 +58,9 @@ pub fn join(
         depth_of(table).map(|depth| deepest.max(depth))
     })?;
     check_depth(depth)?;
-    let visible: Vec<_> = tables().map(|table| Arc::clone(table.schema())).collect();
+    let visible: HashSet<Column> = tables()
+        .flat_map(|table| table.schema().columns())
+        .collect();
 
     let left_side = Side {
         name: "left",
@@ -86,17 +89,8 @@ pub fn join(
     let left_time = left_time.map_or_else(|| default_time(left_side), Ok)?;
     inputs.insert(0, left_columns.project(left)?);
 
-    let omitted = inputs.iter().zip(&visible).flat_map(|(input, visible)| {
-        let is_hidden =
-            |column: &Column| !visible.iter().any(|field| Column::from(field) == *column);
-        input
-            .schema()
-            .columns()
-            .into_iter()
-            .filter(is_hidden)
-            .collect::<Vec<_>>()
-    });
-    let omitted = omitted.collect();
+    let columns = inputs.iter().flat_map(|input| input.schema().columns());
+    let omitted = columns.filter(|column| !visible.contains(column)).collect();
     let definition = Arc::new(Definition {
         left_time,
         offsets,

@@ -3,6 +3,7 @@
 //! DataFusion prunes a node's inputs, and leaves in its output whatever they still hold. For a
 //! join that would gather its keys and times for every pair, only to drop them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -71,11 +72,11 @@ fn narrow(plan: LogicalPlan, read: &[Column]) -> Result<Transformed<LogicalPlan>
         return plan.map_children(|input| narrow(input, read));
     };
     let mut omitted = join.omitted.clone();
-    let is_read = |at: usize| {
-        read.iter()
-            .any(|column| join.schema.maybe_index_of_column(column) == Some(at))
-    };
-    let unread = (0..join.sources.len()).filter(|at| !is_read(*at));
+    let read: HashSet<usize> = read
+        .iter()
+        .filter_map(|column| join.schema.maybe_index_of_column(column))
+        .collect();
+    let unread = (0..join.sources.len()).filter(|at| !read.contains(at));
     omitted.extend(unread.map(|at| Column::from(join.schema.qualified_field(at))));
     if omitted.len() == join.omitted.len() {
         return Ok(Transformed::no(plan));

@@ -12,11 +12,12 @@ mod statement;
 mod tokens;
 mod using;
 
+use datafusion::common::config::{ConfigEntry, ExtensionOptions};
 use datafusion::common::{
     DataFusionError, Result, SchemaError, not_impl_err, plan_datafusion_err, plan_err,
 };
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, Statement as PlannedStatement};
+use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement as PlannedStatement};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use sqlparser::ast;
 use sqlparser::dialect::{Dialect, dialect_from_str};
@@ -25,6 +26,7 @@ use sqlparser::tokenizer::Tokenizer;
 
 pub use relation::JoinPlanner;
 
+use crate::HorizonOptions;
 use crate::copy::stage_copies;
 use crate::logical::{cast_to_timestamp, has_join};
 
@@ -99,7 +101,27 @@ pub async fn plan_statement(state: &SessionState, statement: Statement) -> Resul
     {
         prepare.fields.clear();
     }
-    stage_copies(plan)
+    stage_copies(reset_as_set(plan))
+}
+
+/// DataFusion resets only its own settings.
+fn reset_as_set(plan: LogicalPlan) -> LogicalPlan {
+    if let LogicalPlan::Statement(PlannedStatement::ResetVariable(reset)) = &plan
+        && let defaults = HorizonOptions::default().entries()
+        && let Some(ConfigEntry {
+            key,
+            value: Some(value),
+            ..
+        }) = defaults
+            .into_iter()
+            .find(|entry| entry.key == reset.variable)
+    {
+        return LogicalPlan::Statement(PlannedStatement::SetVariable(SetVariable {
+            variable: key,
+            value,
+        }));
+    }
+    plan
 }
 
 /// Parses text that must hold exactly one statement.

@@ -11,8 +11,8 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::logical_expr::planner::ContextProvider;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use sqlparser::ast::{
-    Expr, LimitClause, Offset, OffsetRows, Query, TableFactor, Value, Visit, VisitMut, VisitorMut,
-    visit_relations,
+    Expr, LimitClause, Offset, OffsetRows, Query, SetExpr, TableFactor, Value, Visit, VisitMut,
+    VisitorMut, visit_relations,
 };
 
 /// The names that right tables read from, as far as a statement has been visited.
@@ -73,6 +73,10 @@ pub fn keep_order_of_subqueries(node: &mut impl VisitMut) {
 }
 
 fn guard(query: &mut Query) {
+    if let SetExpr::Query(in_parentheses) = query.body.as_mut() {
+        guard(in_parentheses);
+    }
+
     if query.order_by.is_some() && query.limit_clause.is_none() {
         let value = Expr::value(Value::Number("0".into(), false));
         let offset = Some(Offset {
@@ -110,7 +114,12 @@ pub fn restore_order_of_view(
         }
         let passes_order = matches!(
             node,
-            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Projection(_) | LogicalPlan::Filter(_)
+            LogicalPlan::SubqueryAlias(_)
+                | LogicalPlan::Projection(_)
+                | LogicalPlan::Filter(_)
+                | LogicalPlan::Limit(_)
+                | LogicalPlan::Sort(_)
+                | LogicalPlan::Window(_)
         );
         let next = if passes_order {
             TreeNodeRecursion::Continue

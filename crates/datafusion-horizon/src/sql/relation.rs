@@ -77,11 +77,13 @@ impl RelationPlanner for JoinPlanner {
                  ({HORIZON_MATCH}()) ON ... CROSS JOIN {HORIZON_LIST}('0s', '1s') AS h"
             );
         }
+        // TIMESTAMP(col) on the left is stated once, and holds for the joins that follow.
+        let left_time = joins.iter().rev().find_map(stated_left_time).cloned();
         let ours = joins.split_off(joins.len() - horizon_tables.max(1));
         let left = context.plan(parenthesised(relation, joins))?;
         let rights = ours
             .into_iter()
-            .map(|join| plan_right(join, &left, context))
+            .map(|join| plan_right(join, &left, left_time.as_ref(), context))
             .collect::<Result<_>>()?;
         let settings = HorizonOptions::of(context.context_provider().options());
         let plan = logical::join(left, rights, offsets, &settings)?;
@@ -89,6 +91,26 @@ impl RelationPlanner for JoinPlanner {
             plan, alias,
         ))))
     }
+}
+
+/// The inequality and the options in a `MATCH_CONDITION`.
+fn match_parts(condition: &Expr) -> Vec<&Expr> {
+    match arguments(condition, ASOF_MATCH).or_else(|| arguments(condition, HORIZON_MATCH)) {
+        Some(parts) => parts.into_iter().flat_map(match_parts).collect(),
+        None => vec![condition],
+    }
+}
+
+fn stated_left_time(join: &Join) -> Option<&Expr> {
+    let JoinOperator::AsOf {
+        match_condition, ..
+    } = &join.join_operator
+    else {
+        return None;
+    };
+    match_parts(match_condition)
+        .into_iter()
+        .find(|part| arguments(part, LEFT_TIME).is_some())
 }
 
 fn plan_offsets(table: &TableFactor, context: &mut dyn RelationPlannerContext) -> Result<Offsets> {
@@ -134,6 +156,7 @@ fn plan_interval(expr: &Expr, context: &mut dyn RelationPlannerContext) -> Resul
 fn plan_right(
     mut join: Join,
     left: &LogicalPlan,
+    left_time: Option<&Expr>,
     context: &mut dyn RelationPlannerContext,
 ) -> Result<(LogicalPlan, MatchOptions)> {
     let horizon = is_horizon(&join);
@@ -153,7 +176,9 @@ fn plan_right(
         options: MatchOptions::new(),
         has_match_condition: false,
     };
-    clauses.read_match_condition(&match_condition)?;
+    for part in left_time.into_iter().chain(match_parts(&match_condition)) {
+        clauses.read_match_part(part)?;
+    }
     match constraint {
         JoinConstraint::On(condition) => clauses.read_on(condition)?,
         JoinConstraint::Using(_) if horizon => {
@@ -185,13 +210,7 @@ struct Clauses<'a> {
 }
 
 impl Clauses<'_> {
-    fn read_match_condition(&mut self, expr: &Expr) -> Result<()> {
-        if let Some(parts) = arguments(expr, ASOF_MATCH).or_else(|| arguments(expr, HORIZON_MATCH))
-        {
-            return parts
-                .into_iter()
-                .try_for_each(|part| self.read_match_condition(part));
-        }
+    fn read_match_part(&mut self, expr: &Expr) -> Result<()> {
         let argument = |name| Some(<[&Expr; 1]>::try_from(arguments(expr, name)?).ok()?[0]);
         if let Some(column) = argument(LEFT_TIME) {
             self.options.left_time = Some(self.column(column)?);

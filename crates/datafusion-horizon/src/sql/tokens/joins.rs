@@ -90,7 +90,7 @@ pub fn rewrite_level(mut cursor: Cursor, edits: &mut Edits) -> Result<Found, Par
 
         found.has_join = true;
         for join in &joins {
-            respell_join(join, left_time, edits)?;
+            respell_join(join, left_time.take(), edits)?;
         }
         if has_offsets {
             respell_offsets(&mut cursor, edits)?;

@@ -122,3 +122,25 @@ async fn explain_shows_the_node_and_the_operator() {
     );
     assert!(plans[1].contains("HorizonJoinExec"), "{plans:?}");
 }
+
+#[tokio::test]
+async fn explain_says_when_ties_are_open() {
+    let ctx = ticks().await;
+    let grouped = "(SELECT ts, seq FROM quotes GROUP BY ts, seq)";
+    for (right, open) in [
+        ("quotes", false),
+        (grouped, true),
+        (&format!("{grouped} TIMESTAMP(ts, seq)"), false),
+    ] {
+        let plans = query(
+            &ctx,
+            &format!("EXPLAIN SELECT q.seq FROM trades ASOF JOIN {right} q"),
+        )
+        .await;
+        assert_eq!(
+            plans[1].contains("the input has no order"),
+            open,
+            "{plans:?}"
+        );
+    }
+}
