@@ -19,7 +19,12 @@ struct Place {
 /// script, counting from 1.
 pub fn describe(error: &DataFusionError, sql: &str, first_line: usize) -> String {
     let mut message = cause(error);
-    let place = take_place(&mut message).or_else(|| diagnosed_place(error));
+    let mut place = take_place(&mut message);
+    for mut hint in hints(error) {
+        place = place.or(take_place(&mut hint));
+        message = format!("{hint}\n  {message}");
+    }
+    let place = place.or_else(|| diagnosed_place(error));
     if let Some(place) = place
         && let Some(line) = sql.lines().nth(place.line - 1)
     {
@@ -53,6 +58,22 @@ fn cause(error: &DataFusionError) -> String {
         }
         root @ DataFusionError::NotImplemented(_) => root.strip_backtrace(),
         root => root.message().into_owned(),
+    }
+}
+
+/// What the layers added on the way, innermost first, other than which planning rule failed.
+fn hints(error: &DataFusionError) -> Vec<String> {
+    match error {
+        DataFusionError::Context(hint, inner) => {
+            let names_a_rule = !hint.contains(' ') || hint.starts_with("Optimizer rule");
+            let mut hints = hints(inner);
+            hints.extend((!names_a_rule).then(|| hint.clone()));
+            hints
+        }
+        DataFusionError::Diagnostic(_, inner) => hints(inner),
+        DataFusionError::Shared(inner) => hints(inner),
+        DataFusionError::Collection(errors) => errors.first().map(hints).unwrap_or_default(),
+        _ => Vec::new(),
     }
 }
 

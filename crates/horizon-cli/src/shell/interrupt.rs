@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use futures::FutureExt;
+
 /// The exit status of a process that SIGINT ended.
 pub const STATUS: u8 = 130;
 
@@ -15,6 +17,9 @@ pub fn listen(has_prompt: bool) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build()?;
+    // The first poll installs the handler. That must happen before the line editor saves and
+    // later restores whichever handler it finds.
+    (runtime.block_on(async { tokio::signal::ctrl_c().now_or_never() })).transpose()?;
     std::thread::Builder::new().spawn(move || {
         while runtime.block_on(tokio::signal::ctrl_c()).is_ok() {
             let unanswered = PRESSED.swap(true, SeqCst);

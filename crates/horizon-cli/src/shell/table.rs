@@ -170,6 +170,11 @@ impl Preview {
         Ok(())
     }
 
+    /// The text of the rows that it holds.
+    pub fn into_rows(self) -> Vec<Vec<String>> {
+        self.first.into_iter().chain(self.last).collect()
+    }
+
     /// A table of at most `width` characters a line, with a note of what it leaves out.
     pub fn render(&self, width: usize) -> String {
         let mut grid = Grid::fitting(&self.schema, self.first.iter().chain(&self.last));

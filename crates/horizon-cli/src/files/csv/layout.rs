@@ -239,7 +239,8 @@ fn first_of_table(records: &[Record]) -> (&Record, bool) {
     let above_data = records
         .iter()
         .take_while(|r| !(r.has_value && r.filled == fullest && r.cells.len() == width));
-    let mut words = above_data.filter(|r| !r.has_value && r.filled * 2 > fullest);
+    let named = |record: &Record| record.filled + usize::from(record.cells[0].is_empty());
+    let mut words = above_data.filter(|r| !r.has_value && named(r) * 2 > fullest);
     let header = (words
         .clone()
         .find(|r| r.cells.len() == width && r.filled + 1 >= fullest))
