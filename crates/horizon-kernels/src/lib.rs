@@ -6,6 +6,7 @@ mod join;
 mod keys;
 mod parallel;
 mod time;
+pub mod window;
 
 pub use columns::{
     batch_as, batch_like, cast_to, column_size, concat_column, concat_rows, copy_rows, rows_size,
