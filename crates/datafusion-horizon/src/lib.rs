@@ -10,6 +10,7 @@ mod scan;
 mod session;
 mod sql;
 mod table;
+mod window;
 
 pub use config::{HorizonOptions, Scan};
 pub use dataframe::HorizonDataFrameExt;
@@ -20,3 +21,4 @@ pub use scan::MemoryScan;
 pub use session::{HorizonBuilderExt, HorizonExt};
 pub use sql::{parse_sql, plan_statement, rewrite_sql};
 pub use table::TimeOrderedTable;
+pub use window::{HorizonWindowExec, Reading, WindowCall, WindowInput};

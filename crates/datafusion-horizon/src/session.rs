@@ -13,15 +13,20 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use crate::HorizonOptions;
 use crate::logical::{HorizonQueryPlanner, PruneJoinOutput, PushFiltersPastJoins};
 use crate::sql::{JoinPlanner, parse_one, plan_statement};
+use crate::window::{ExposeWindowFilters, InstallWindows, ReplaceSortedWindows};
 
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// Our physical rules, each with the name of the stock rule that it runs just ahead of.
 fn physical_rules() -> Vec<(&'static str, PhysicalRule)> {
-    vec![(
-        "CombinePartialFinalAggregate",
-        Arc::new(crate::join::FuseAggregate),
-    )]
+    vec![
+        ("EnsureRequirements", Arc::new(InstallWindows)),
+        ("EnsureCooperative", Arc::new(ReplaceSortedWindows)),
+        (
+            "CombinePartialFinalAggregate",
+            Arc::new(crate::join::FuseAggregate),
+        ),
+    ]
 }
 
 /// Adds the extension to a [`SessionContext`] and runs its SQL.
@@ -108,4 +113,5 @@ fn add_logical_rules(Optimizer { rules }: &mut Optimizer) {
         *rule = Arc::new(PushFiltersPastJoins(Arc::clone(rule)));
     }
     rules.push(Arc::new(PruneJoinOutput));
+    rules.push(Arc::new(ExposeWindowFilters));
 }
