@@ -6,7 +6,9 @@
 mod join;
 mod paths;
 mod seeds;
+mod window;
 
 pub use join::{JoinCase, JoinProfile};
 pub use paths::Paths;
 pub use seeds::seeds;
+pub use window::{WindowCase, WindowSource};

@@ -2,3 +2,4 @@
 
 mod join_properties;
 mod sql;
+mod window;
