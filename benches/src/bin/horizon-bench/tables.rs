@@ -13,6 +13,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::{ParquetReadOptions, SessionContext, col};
+use datafusion_horizon::TimeOrderedTable;
 use horizon_benches::Market;
 
 use crate::load::load;
@@ -87,10 +88,7 @@ impl Tables {
         match self.source {
             Source::Memory => {
                 let time = time_column(&schema)?;
-                let table = MemTable::try_new(schema, vec![batches])?;
-                Ok(Arc::new(
-                    table.with_sort_order(vec![vec![col(time).sort(true, false)]]),
-                ))
+                Ok(Arc::new(TimeOrderedTable::try_new(schema, batches, &time)?))
             }
             Source::Undeclared => Ok(Arc::new(MemTable::try_new(schema, vec![batches])?)),
             Source::Parquet => plan_err!("--source parquet goes with --table"),
