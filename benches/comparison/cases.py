@@ -52,7 +52,8 @@ class Case:
     source: Source
     query: Query
     tables: Tables
-    #: Rivals stand in the order of their expected speed, so slow ones stop early.
+    #: Polars leads the rivals and so is never stopped: its first run is its slowest by
+    #: far. The others follow in the order of their expected speed.
     trials: tuple[Trial, ...]
     #: The number of quotes that our runner generates itself, in place of `tables`.
     generated: int = 0
@@ -121,6 +122,7 @@ MARKOUTS: dict[str, tuple[Markout, Tables]] = {
 
 
 def _markouts() -> Iterator[Case]:
+    from_memory = _rivals("polars", "questdb", "clickhouse", "duckdb")
     from_files = _rivals("polars", "clickhouse", "duckdb")
     for name, (query, tables) in MARKOUTS.items():
         ours: tuple[Trial, ...] = (OURS,)
@@ -128,7 +130,6 @@ def _markouts() -> Iterator[Case]:
             ours = (replace(OURS, spread=True), *FORCED_SCANS)
         if name in ("equity", "busy", "curve"):
             ours += (Trial("one thread", threads=1),)
-        from_memory = (*_rivals("questdb"), *from_files)
         yield Case("markouts", name, "memory", query, tables, ours + from_memory)
         yield Case("markouts", name, "parquet", query, tables, (OURS, *from_files))
 

@@ -13,9 +13,13 @@ from .engines import Engine, Failed, Horizon, Setup, Stopped, start
 from .results import RIVALS, Measurement, Row, best_rival
 
 #: A trial repeats until it has used this long or has run this often.
-REPEAT_SECONDS = 1.0
+REPEAT_SECONDS = 0.5
 MAX_RUNS = 20
 SPREAD_RUNS = 10
+#: A trial that takes longer than this is not run ten times for its spread.
+SPREAD_SECONDS = 1.0
+#: A trial that takes longer than this runs once.
+SLOW_SECONDS = 5.0
 #: Added to every time limit, since a first run starts cold.
 GRACE_SECONDS = 0.3
 #: A forced scan mode is stopped at this multiple of the adaptive scan's time.
@@ -77,11 +81,11 @@ class Bench:
                 answers[trial.label] = canonical(engine.answer())
                 self._repeat(engine, case, trial, row)
             except Stopped:
-                result.stopped_at = limit
-                self.close()
+                result.stopped_at = round(limit, 6)
+                self.close(trial.engine)
             except Failed as error:
                 result.failure = str(error)
-                self.close()
+                self.close(trial.engine)
         _check(answers, row)
         return row
 
@@ -108,9 +112,12 @@ class Bench:
             engine.settings = trial.settings
         return engine
 
-    def close(self) -> None:
-        while self._loaded:
-            self._loaded.pop()[2].close()
+    def close(self, only: str | None = None) -> None:
+        for entry in list(self._loaded):
+            name, _, engine = entry
+            if only in (None, name):
+                self._loaded.remove(entry)
+                engine.close()
 
     def _limit(self, trial: Trial, row: Row) -> float:
         limit = inf
@@ -123,12 +130,9 @@ class Bench:
     def _repeat(self, engine: Engine, case: Case, trial: Trial, row: Row) -> None:
         result = row[trial.label]
         seconds = result.seconds
-        if trial.spread:
-            least = 1 + SPREAD_RUNS if seconds[0] < REPEAT_SECONDS else 2
-        else:
-            # One cold run is enough where it is long, or cannot decide the ratio.
-            decides = trial.engine not in RIVALS or result.best <= best_rival(row)
-            least = 2 if seconds[0] < (5 if decides else 1) * REPEAT_SECONDS else 1
+        least = 2 if seconds[0] < SLOW_SECONDS else 1
+        if trial.spread and seconds[0] < SPREAD_SECONDS:
+            least = 1 + SPREAD_RUNS
         while len(seconds) < least or (
             sum(seconds) < REPEAT_SECONDS and len(seconds) < MAX_RUNS
         ):

@@ -6,10 +6,13 @@ from typing import Literal
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..queries import Asof, Markout, Query, Window
 from .base import Setup
 from .embedded import Library
+
+MAX_STREAMED_PAIRS = 1_000_000
 
 
 class Adapter(Library):
@@ -17,6 +20,7 @@ class Adapter(Library):
         # Read when the thread pool first starts.
         os.environ["POLARS_MAX_THREADS"] = str(setup.threads)
         assert pl.thread_pool_size() == setup.threads
+        self._setup = setup
         self._tables = {}
         for name, path in setup.tables.items():
             # From files too, the cast costs less than joining on strings would.
@@ -30,13 +34,21 @@ class Adapter(Library):
             self._tables[name] = table
 
     def execute(self, query: Query) -> pl.DataFrame:
-        return self._frame(query).collect(engine=_executor(query))
+        return self._frame(query).collect(engine=self._executor(query))
 
     def answer(self) -> pa.Table:
         return self.result.cast({pl.Categorical: pl.String}).to_arrow()
 
     def plan(self, query: Query) -> str:
-        return self._frame(query).explain(engine=_executor(query))
+        return self._frame(query).explain(engine=self._executor(query))
+
+    def _executor(self, query: Query) -> Literal["in-memory", "streaming"]:
+        """The one that measures faster: streaming gains on reading, and loses on pairs."""
+        if self._setup.source == "parquet" and isinstance(query, Markout):
+            trades = pq.read_metadata(self._setup.tables["fx_trades"]).num_rows
+            if trades * len(query.offsets_ms) <= MAX_STREAMED_PAIRS:
+                return "streaming"
+        return "in-memory"
 
     def _frame(self, query: Query) -> pl.LazyFrame:
         if isinstance(query, Markout):
@@ -87,11 +99,6 @@ class Adapter(Library):
             check_sortedness=False,
         )
         return pairs.select(matched=bid.count(), total=(bid + pl.col("price")).sum())
-
-
-def _executor(query: Query) -> Literal["in-memory", "streaming"]:
-    """The one that measures faster."""
-    return "streaming" if isinstance(query, Markout) else "in-memory"
 
 
 def _markouts(query: Markout) -> Iterator[pl.Expr]:

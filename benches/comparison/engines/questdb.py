@@ -1,5 +1,6 @@
 """QuestDB, as a server on the loopback interface."""
 
+import html
 import json
 import os
 import socket
@@ -142,7 +143,7 @@ class QuestDb(Engine):
 
     def plan(self, query: Query) -> str:
         reply = self._server.ask(f"EXPLAIN {self._sql(query)}")
-        return "\n".join(line for (line,) in reply["dataset"])
+        return html.unescape("\n".join(line for (line,) in reply["dataset"]))
 
     def peak_bytes(self) -> int | None:
         return peak_bytes(self._server.process.pid)
