@@ -161,6 +161,9 @@ async fn slide(
             );
         }
     };
+    if job.metrics.spills.spill_file_count.value() > 0 {
+        job.budget.keep_room_to_slide();
+    }
     let can_repeat = left.is_some() && !rights.iter().any(|right| matches!(right, Right::Live));
     for offsets in offset_passes(job, rights, can_repeat) {
         let mut feeds = Vec::new();

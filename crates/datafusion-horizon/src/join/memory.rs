@@ -1,7 +1,6 @@
 //! How a join shares out the memory limit, and its reservations in the pool.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
@@ -9,6 +8,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::physical_plan::metrics::Gauge;
 use horizon_kernels::{RightIndex, Sieve, rows_size};
+use parking_lot::Mutex;
 
 /// Larger steps of a sliding join are no faster.
 const MAX_STEP_BYTES: usize = 64 << 20;
@@ -18,32 +18,46 @@ const MAX_LISTED_TARGETS: usize = 1 << 22;
 /// The shares add up to about two thirds of a limit, which leaves room for other operators.
 #[derive(Debug)]
 pub(super) struct Budget {
-    empty: Lease,
+    account: Arc<Mutex<Account>>,
     limit: usize,
 }
 
 impl Budget {
     pub fn new(context: &TaskContext, peak: Gauge) -> Self {
         let pool = context.memory_pool();
-        let reservation = MemoryConsumer::new("HorizonJoinExec")
-            .with_can_spill(true)
-            .register(pool);
+        // A fair pool would give a spilling consumer one share among many, less than a step may need.
+        let reservation = MemoryConsumer::new("HorizonJoinExec").register(pool);
         let limit = match pool.memory_limit() {
             MemoryLimit::Finite(limit) => limit,
             _ => usize::MAX,
         };
+        let account = Account {
+            reservation,
+            used: 0,
+            floor: 0,
+            peak,
+        };
         Self {
-            empty: Lease {
-                reservation,
-                total: Arc::default(),
-                peak,
-            },
+            account: Arc::new(Mutex::new(account)),
             limit,
         }
     }
 
     pub fn lease(&self) -> Lease {
-        self.empty.new_empty()
+        Lease {
+            account: Arc::clone(&self.account),
+            bytes: 0,
+        }
+    }
+
+    /// Keeps room for a sliding join's steps until the join ends, if the pool has it now. An
+    /// operator above would otherwise take what each step frees, since it spills only when full.
+    pub fn keep_room_to_slide(&self) {
+        let account = &mut *self.account.lock();
+        account.floor = (6 * self.step_bytes()).saturating_add(2 * self.window_bytes());
+        if account.try_use(account.used).is_err() {
+            account.floor = 0;
+        }
     }
 
     /// The most that a held left may cost.
@@ -62,12 +76,12 @@ impl Budget {
 
     /// The most that the rows between a left row's first and last target may cost in one pass.
     pub fn window_bytes(&self) -> usize {
-        self.limit / 6
+        self.limit / 8
     }
 
-    /// What one step of a sliding join reads from a side. About eight steps are held at once.
+    /// What one step of a sliding join reads from a side.
     pub fn step_bytes(&self) -> usize {
-        (self.limit / 12).clamp(1, MAX_STEP_BYTES)
+        (self.limit / 16).clamp(1, MAX_STEP_BYTES)
     }
 }
 
@@ -79,59 +93,61 @@ pub(super) fn working_size(batch: &RecordBatch) -> usize {
         + batch.num_columns() * BYTES_PER_ARRAY
 }
 
-/// Memory reserved in the pool until this is dropped.
+/// The join's one reservation, which covers what its leases use and never falls below `floor`.
 #[derive(Debug)]
-pub(super) struct Lease {
+struct Account {
     reservation: MemoryReservation,
-    /// What all of the join's leases hold.
-    total: Arc<AtomicUsize>,
+    used: usize,
+    floor: usize,
     peak: Gauge,
 }
 
-impl Lease {
-    pub fn new_empty(&self) -> Self {
-        let (total, peak) = (Arc::clone(&self.total), self.peak.clone());
-        Self {
-            reservation: self.reservation.new_empty(),
-            total,
-            peak,
-        }
+impl Account {
+    fn try_use(&mut self, used: usize) -> Result<()> {
+        self.reservation.try_resize(used.max(self.floor))?;
+        self.used = used;
+        self.peak.set_max(used);
+        Ok(())
     }
+}
 
+/// Memory reserved in the pool until this is dropped.
+#[derive(Debug)]
+pub(super) struct Lease {
+    account: Arc<Mutex<Account>>,
+    bytes: usize,
+}
+
+impl Lease {
     pub fn size(&self) -> usize {
-        self.reservation.size()
+        self.bytes
     }
 
     pub fn try_grow(&mut self, bytes: usize) -> Result<()> {
-        self.reservation.try_grow(bytes)?;
-        self.peak
-            .set_max(self.total.fetch_add(bytes, Relaxed) + bytes);
-        Ok(())
+        self.try_resize(self.bytes + bytes)
     }
 
+    /// Shrinking cannot fail.
     pub fn try_resize(&mut self, bytes: usize) -> Result<()> {
-        match bytes.checked_sub(self.size()) {
-            Some(more) => self.try_grow(more),
-            None => {
-                drop(self.split(self.size() - bytes));
-                Ok(())
-            }
-        }
+        let account = &mut *self.account.lock();
+        account.try_use(account.used - self.bytes + bytes)?;
+        self.bytes = bytes;
+        Ok(())
     }
 
     /// Moves up to `bytes` into a lease of their own.
     pub fn split(&mut self, bytes: usize) -> Self {
-        let reservation = self.reservation.split(bytes.min(self.size()));
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
         Self {
-            reservation,
-            total: Arc::clone(&self.total),
-            peak: self.peak.clone(),
+            account: Arc::clone(&self.account),
+            bytes,
         }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.total.fetch_sub(self.size(), Relaxed);
+        drop(self.try_resize(0));
     }
 }

@@ -1,5 +1,6 @@
 //! Tests of the extension through its public interface.
 
 mod join_properties;
+mod reading;
 mod sql;
 mod window;

@@ -1,3 +1,5 @@
 //! Tests of the kernels.
 
+mod join;
+mod keys;
 mod window;

@@ -121,7 +121,7 @@ impl PartialAggregate {
 
     fn is_full(&mut self) -> bool {
         let size = self.groups.size() + self.states.iter().map(State::size).sum::<usize>();
-        size > self.job.budget.step_bytes() / self.job.threads().min(2)
+        size > self.job.budget.step_bytes() / self.job.threads()
             || self.lease.try_resize(size).is_err()
     }
 
