@@ -11,6 +11,7 @@ mod spelling;
 mod statement;
 mod tokens;
 mod using;
+mod walk;
 
 use datafusion::common::config::{ConfigEntry, ExtensionOptions};
 use datafusion::common::{

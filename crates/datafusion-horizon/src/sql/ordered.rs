@@ -4,27 +4,28 @@
 //! unless a limit stands above it. `OFFSET 0` is such a limit and changes no row.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::planner::ContextProvider;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use sqlparser::ast::{
-    Expr, LimitClause, Offset, OffsetRows, Query, SetExpr, TableFactor, Value, Visit, VisitMut,
-    VisitorMut, visit_relations,
+    Expr, LimitClause, Offset, OffsetRows, Query, SetExpr, TableFactor, Value, VisitMut,
 };
+
+use super::walk::{Visited, walk};
 
 /// The names that right tables read from, as far as a statement has been visited.
 #[derive(Default)]
 pub struct RightSources(HashSet<String>);
 
 impl RightSources {
-    pub fn add(&mut self, node: &impl Visit) {
-        let _ = visit_relations(node, |name| {
-            let parts = name.0.iter().filter_map(|part| part.as_ident());
-            self.0.extend(parts.map(|ident| ident.value.to_lowercase()));
-            ControlFlow::<()>::Continue(())
+    pub fn add(&mut self, node: &mut impl VisitMut) {
+        walk(node, |visited| {
+            if let Visited::TableName(name) = visited {
+                let parts = name.0.iter().filter_map(|part| part.as_ident());
+                self.0.extend(parts.map(|ident| ident.value.to_lowercase()));
+            }
         });
     }
 
@@ -38,7 +39,7 @@ impl RightSources {
             if self.0.contains(&cte.alias.name.value.to_lowercase()) {
                 guard(&mut cte.query);
                 keep_order_of_subqueries(&mut cte.query);
-                self.add(&cte.query);
+                self.add(&mut cte.query);
             }
         }
     }
@@ -46,30 +47,19 @@ impl RightSources {
 
 /// Guards the tables under `node`. The order of a subquery in an expression reaches no row.
 pub fn keep_order_of_subqueries(node: &mut impl VisitMut) {
-    struct Tables;
-    impl VisitorMut for Tables {
-        type Break = ();
-
-        fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
-            if let TableFactor::Derived {
-                subquery,
-                lateral: false,
-                ..
-            } = table
-            {
-                guard(subquery);
-            }
-            ControlFlow::Continue(())
-        }
-
-        fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+    walk(node, |visited| match visited {
+        Visited::BeforeTable(TableFactor::Derived {
+            subquery,
+            lateral: false,
+            ..
+        }) => guard(subquery),
+        Visited::BeforeQuery(query) => {
             for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
                 guard(&mut cte.query);
             }
-            ControlFlow::Continue(())
         }
-    }
-    let _ = node.visit(&mut Tables);
+        _ => {}
+    });
 }
 
 fn guard(query: &mut Query) {

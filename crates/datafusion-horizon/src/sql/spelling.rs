@@ -1,13 +1,12 @@
 //! Recognises our joins in a syntax tree.
 
-use std::ops::ControlFlow;
-
 use sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Join, JoinOperator, ObjectName,
-    Query, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    TableFactor, TableWithJoins, VisitMut,
 };
 
 use super::tokens::{HORIZON_LIST, HORIZON_MATCH, HORIZON_RANGE};
+use super::walk::{Visited, walk};
 
 pub fn is_ours(join: &Join) -> bool {
     matches!(join.join_operator, JoinOperator::AsOf { .. })
@@ -117,30 +116,12 @@ pub fn folded(ident: &Ident, normalise: bool) -> String {
 }
 
 /// Visits the expressions under `node` that are not in a subquery, innermost first.
-pub fn for_own_exprs(node: &mut impl VisitMut, visit: impl FnMut(&mut Expr)) {
-    struct Own<F> {
-        depth: usize,
-        visit: F,
-    }
-    impl<F: FnMut(&mut Expr)> VisitorMut for Own<F> {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-            self.depth += 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-            self.depth -= 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            if self.depth == 0 {
-                (self.visit)(expr);
-            }
-            ControlFlow::Continue(())
-        }
-    }
-    let _ = node.visit(&mut Own { depth: 0, visit });
+pub fn for_own_exprs(node: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr)) {
+    let mut depth = 0;
+    walk(node, |visited| match visited {
+        Visited::BeforeQuery(_) => depth += 1,
+        Visited::AfterQuery(_) => depth -= 1,
+        Visited::AfterExpr(expr) if depth == 0 => visit(expr),
+        _ => {}
+    });
 }

@@ -1,30 +1,34 @@
 //! Completes a parsed statement, so that it means the same to stock DataFusion's planner.
 
-use std::ops::ControlFlow;
-
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
-use sqlparser::ast::{Ident, OrderByKind, Query, Select, SetExpr, Value, VisitMut, VisitorMut};
+use sqlparser::ast::{Ident, OrderByKind, Query, Select, SetExpr, Value};
 
 use super::grouping::add_implicit_keys;
 use super::ordered::RightSources;
 use super::spelling::{is_ours, parenthesised, tables};
 use super::using::merge_using_columns;
+use super::walk::{Visited, walk};
 
 pub fn complete(statement: &mut Statement, state: &SessionState) {
-    let mut visitor = Completer {
+    let mut completer = Completer {
         state,
         right_sources: RightSources::default(),
     };
-    let _ = match statement {
-        Statement::Statement(statement) => statement.visit(&mut visitor),
-        Statement::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => query.visit(&mut visitor),
-            CopyToSource::Relation(_) => return,
-        },
-        Statement::Explain(explain) => return complete(&mut explain.statement, state),
-        Statement::CreateExternalTable(_) | Statement::Reset(_) => return,
+    let visit = |visited: Visited<'_>| match visited {
+        Visited::AfterSelect(select) => completer.select(select),
+        Visited::AfterQuery(query) => completer.query(query),
+        _ => {}
     };
+    match statement {
+        Statement::Statement(statement) => walk(statement, visit),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => walk(query, visit),
+            CopyToSource::Relation(_) => {}
+        },
+        Statement::Explain(explain) => complete(&mut explain.statement, state),
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
+    }
 }
 
 /// The statement as text that parses again.
@@ -55,13 +59,11 @@ struct Completer<'a> {
     right_sources: RightSources,
 }
 
-impl VisitorMut for Completer<'_> {
-    type Break = ();
-
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+impl Completer<'_> {
+    fn select(&mut self, select: &mut Select) {
         for (table, join) in tables(&select.from) {
             if join.is_some_and(is_ours) {
-                self.right_sources.add(table);
+                self.right_sources.add(&mut table.clone());
             }
         }
         // A relation planner sees a join only if it is in parentheses.
@@ -71,10 +73,9 @@ impl VisitorMut for Completer<'_> {
                     parenthesised(item.relation.clone(), std::mem::take(&mut item.joins));
             }
         }
-        ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+    fn query(&mut self, query: &mut Query) {
         let normalise = self
             .state
             .config_options()
@@ -103,6 +104,5 @@ impl VisitorMut for Completer<'_> {
             }
         }
         self.right_sources.keep_order_of_ctes(query);
-        ControlFlow::Continue(())
     }
 }
