@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from . import QUESTDB_VERSION
+from .cases import catalogue
 
 RIVALS = {
     "questdb": "QuestDB",
@@ -77,8 +78,10 @@ class Results:
         }
 
     def write(self, path: Path) -> None:
-        """One line for each case."""
-        rows = asdict(self)["cases"].items()
+        """One line for each case, in the catalogue's order."""
+        measured = asdict(self)["cases"]
+        names = (case.name for case in catalogue(Path(), Path()))
+        rows = ((name, measured[name]) for name in names if name in measured)
         lines = ",\n".join(
             f"{json.dumps(name)}: {json.dumps(row)}" for name, row in rows
         )
