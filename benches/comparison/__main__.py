@@ -104,9 +104,7 @@ def _select(arguments: argparse.Namespace) -> list[Case]:
         return any(fnmatch(f"{name}/", f"{pattern}/*") for pattern in arguments.cases)
 
     if wanted("study/study") and not (arguments.ticks and arguments.reference_cases):
-        print(
-            "skipping the study: set HORIZON_TICKS and HORIZON_CASES", file=sys.stderr
-        )
+        print("skipping the study: set HORIZON_TICKS and HORIZON_CASES", file=sys.stderr)
     engines = arguments.engine or ["horizon", *RIVALS]
     cases = [
         replace(case, trials=trials)
@@ -122,10 +120,7 @@ def _select(arguments: argparse.Namespace) -> list[Case]:
 def _run(cases: list[Case], options: Options, path: Path) -> int:
     """Replaces these cases in the results file, and keeps others run under the same conditions."""
     results = Results(conditions(options.threads, options.scale, options.seed))
-    if (
-        path.exists()
-        and (stored := Results.read(path)).conditions == results.conditions
-    ):
+    if path.exists() and (stored := Results.read(path)).conditions == results.conditions:
         results = stored
     failed = False
     with closing(Bench(options)) as bench:

@@ -38,8 +38,7 @@ class Trial:
 
 OURS = Trial("horizon")
 FORCED_SCANS = tuple(
-    Trial(mode, settings=(f"horizon.scan={mode}",), spread=True)
-    for mode in ("forward", "backward")
+    Trial(mode, settings=(f"horizon.scan={mode}",), spread=True) for mode in ("forward", "backward")
 )
 
 

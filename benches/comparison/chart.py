@@ -17,9 +17,7 @@ BAR = 0.38
 def draw(results: Results, path: Path) -> None:
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     sources = {"memory": "From memory", "parquet": "From Parquet"}
-    for axes, (source, title) in zip(
-        figure.subplots(1, 2), sources.items(), strict=True
-    ):
+    for axes, (source, title) in zip(figure.subplots(1, 2), sources.items(), strict=True):
         _panel(axes, results.select("markouts", source))
         axes.set_title(title, loc="left", fontweight="bold")
     handles = figure.axes[0].get_legend_handles_labels()

@@ -155,16 +155,12 @@ class Trades(Dataset):
         codes = self.symbols.draw(rng, self.rows)
         if self.rare:
             rows = np.flatnonzero(rng.random(self.rows) < RARE_TRADE_SHARE)
-            codes[rows] = self.symbols.count + rng.integers(
-                RARE_SYMBOLS, size=len(rows)
-            )
+            codes[rows] = self.symbols.count + rng.integers(RARE_SYMBOLS, size=len(rows))
         return times, codes
 
     def columns(self, times: Integers, symbols: pa.Array) -> Columns:
         return {
-            "timestamp": pa.array(
-                times, pa.timestamp("ns" if self.nanoseconds else "us")
-            ),
+            "timestamp": pa.array(times, pa.timestamp("ns" if self.nanoseconds else "us")),
             "symbol": symbols,
             "side": pa.array(["buy", "sell"]).take(_cents(times, salt=1) % 2),
             "price": _cents(times, salt=2) / 100,

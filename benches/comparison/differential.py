@@ -65,9 +65,7 @@ def _compare(rng: random.Random, server: Server, folder: Path, numbers: range) -
                 found = str(error)
             if found:
                 differing += 1
-                print(
-                    f"join {number}, {setup.source}, {ours.settings}\n  {sql}\n  {found}"
-                )
+                print(f"join {number}, {setup.source}, {ours.settings}\n  {sql}\n  {found}")
     return differing
 
 

@@ -93,9 +93,7 @@ class Bench:
         setup = self._options.setup(case, trial)
         # A peak of memory means something only in a fresh process.
         loads = setup.source in ("memory", "undeclared")
-        matches = (
-            e for n, s, e in self._loaded if loads and (n, s) == (trial.engine, setup)
-        )
+        matches = (e for n, s, e in self._loaded if loads and (n, s) == (trial.engine, setup))
         engine = next(matches, None)
         if engine is None:
             size = sum(path.stat().st_size for path in setup.tables.values())
@@ -133,9 +131,7 @@ class Bench:
         least = 2 if seconds[0] < SLOW_SECONDS else 1
         if trial.spread and seconds[0] < SPREAD_SECONDS:
             least = 1 + SPREAD_RUNS
-        while len(seconds) < least or (
-            sum(seconds) < REPEAT_SECONDS and len(seconds) < MAX_RUNS
-        ):
+        while len(seconds) < least or (sum(seconds) < REPEAT_SECONDS and len(seconds) < MAX_RUNS):
             seconds.append(engine.run(case.query, inf))
         result.seconds = [round(run, 6) for run in seconds]
         result.peak_bytes = engine.peak_bytes()

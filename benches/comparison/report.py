@@ -22,9 +22,7 @@ def publish(results: Results, docs: Path) -> None:
         before, opening, rest = text.partition(f"<!-- {name} -->\n")
         after = re.search(f"<!-- /{name} -->.*", rest, re.DOTALL)
         if not after:
-            raise ValueError(
-                f"{page} lacks the markers <!-- {name} --> <!-- /{name} -->"
-            )
+            raise ValueError(f"{page} lacks the markers <!-- {name} --> <!-- /{name} -->")
         text = f"{before}{opening}{body}\n{after[0]}"
     page.write_text(text)
     chart.draw(results, docs / "benchmarks.svg")
@@ -37,13 +35,9 @@ def summary(row: Row) -> str:
 
 
 def _sections(results: Results) -> dict[str, str]:
-    def table(
-        suite: str, columns: dict[str, Cell], source: str = "", having: str = ""
-    ) -> str:
+    def table(suite: str, columns: dict[str, Cell], source: str = "", having: str = "") -> str:
         rows = results.select(suite, source)
-        return _table(
-            {n: r for n, r in rows.items() if not having or having in r}, columns
-        )
+        return _table({n: r for n, r in rows.items() if not having or having in r}, columns)
 
     files = ("polars", "duckdb", "clickhouse")
     peak = {
@@ -51,9 +45,7 @@ def _sections(results: Results) -> dict[str, str]:
         "Best rival's peak, MiB": _rival_peak,
     }
     scans = {"Adaptive": OURS.label, "Backward": "backward", "Forward": "forward"}
-    study = {
-        s: results.select("study", s).get("study") for s in ("undeclared", "parquet")
-    }
+    study = {s: results.select("study", s).get("study") for s in ("undeclared", "parquet")}
     return {
         "conditions": results.conditions,
         "headline": _headline(results),
@@ -62,9 +54,7 @@ def _sections(results: Results) -> dict[str, str]:
         "scans": table(
             "markouts",
             {name: _of(label, _spread) for name, label in scans.items()}
-            | {
-                "Adaptive ÷ better forced": _quotient(OURS.label, "backward", "forward")
-            },
+            | {"Adaptive ÷ better forced": _quotient(OURS.label, "backward", "forward")},
             "memory",
             having="forward",
         ),
@@ -81,9 +71,7 @@ def _sections(results: Results) -> dict[str, str]:
         ),
         "scaling": _scaling(results.select("scaling")),
         "asof": _asof(results.select("asof")),
-        "study": _table(
-            {source: row for source, row in study.items() if row}, _against("duckdb")
-        ),
+        "study": _table({source: row for source, row in study.items() if row}, _against("duckdb")),
         "windows": table(
             "windows",
             _against("polars", "duckdb")
@@ -159,14 +147,11 @@ def _checks(results: Results) -> str:
             for label, result in row.items():
                 if result.failure:
                     yield f"- `{name}`, {label}: {result.failure.splitlines()[0]}"
-                elif (
-                    label == OURS.label and result.seconds and not result.confirmations
-                ):
+                elif label == OURS.label and result.seconds and not result.confirmations:
                     yield f"- `{name}`: no second answer to compare with"
 
     agreed = sum(
-        row.get(OURS.label, Measurement()).confirmations > 0
-        for row in results.cases.values()
+        row.get(OURS.label, Measurement()).confirmations > 0 for row in results.cases.values()
     )
     lead = f"A second answer confirmed ours in {agreed} of {len(results.cases)} cases."
     return "\n".join([lead, "", *exceptions()]).rstrip()
@@ -222,9 +207,7 @@ def _ms(seconds: float) -> str:
 
 
 def _table(rows: dict[str, Row], columns: dict[str, Cell]) -> str:
-    lines = [
-        [name, *(cell(row) for cell in columns.values())] for name, row in rows.items()
-    ]
+    lines = [[name, *(cell(row) for cell in columns.values())] for name, row in rows.items()]
     return _markdown(["", *columns], lines)
 
 

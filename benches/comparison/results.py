@@ -82,9 +82,7 @@ class Results:
         measured = asdict(self)["cases"]
         names = (case.name for case in catalogue(Path(), Path()))
         rows = ((name, measured[name]) for name in names if name in measured)
-        lines = ",\n".join(
-            f"{json.dumps(name)}: {json.dumps(row)}" for name, row in rows
-        )
+        lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(row)}" for name, row in rows)
         conditions = json.dumps(self.conditions)
         path.write_text(f'{{"conditions": {conditions}, "cases": {{\n{lines}\n}}}}\n')
 

@@ -21,16 +21,13 @@ class Adapter(Library):
         self._tables = {}
         for name, path in setup.tables.items():
             columns = ", ".join(
-                f"{field.name} {_column_type(field.type, setup)}"
-                for field in pq.read_schema(path)
+                f"{field.name} {_column_type(field.type, setup)}" for field in pq.read_schema(path)
             )
             file = f"file({_quoted(str(path))}, Parquet, {_quoted(columns)})"
             self._tables[name] = file
             if setup.source != "parquet":
                 self._tables[name] = name
-                self._session.query(
-                    f"CREATE TABLE {name} ENGINE = Memory AS SELECT * FROM {file}"
-                )
+                self._session.query(f"CREATE TABLE {name} ENGINE = Memory AS SELECT * FROM {file}")
 
     def execute(self, query: Query) -> Any:
         return self._session.query(self._sql(query), "ArrowStream")
@@ -39,9 +36,7 @@ class Adapter(Library):
         return pa.ipc.open_stream(self.result.bytes()).read_all()
 
     def plan(self, query: Query) -> str:
-        return str(
-            self._session.query(f"EXPLAIN PIPELINE {self._sql(query)}", "TSVRaw")
-        )
+        return str(self._session.query(f"EXPLAIN PIPELINE {self._sql(query)}", "TSVRaw"))
 
     def _sql(self, query: Query) -> str:
         assert isinstance(query, Markout)
@@ -61,8 +56,7 @@ class Adapter(Library):
             "intDiv(toUnixTimestamp64Nano(timestamp), 1000) + ms * 1000) AS target"
             f" FROM {self._tables['fx_trades']}"
             f" ARRAY JOIN range({offsets.start}, {offsets.stop}, {offsets.step}) AS ms"
-            f") t {' '.join(joins)}"
-            + ("" if query.output == "rows" else " GROUP BY ALL")
+            f") t {' '.join(joins)}" + ("" if query.output == "rows" else " GROUP BY ALL")
         )
 
 

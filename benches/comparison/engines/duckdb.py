@@ -11,14 +11,9 @@ from .embedded import Library
 class Adapter(Library):
     def __init__(self, setup: Setup) -> None:
         spill = str(setup.folder / "duckdb")
-        self._db = duckdb.connect(
-            config={"threads": setup.threads, "temp_directory": spill}
-        )
+        self._db = duckdb.connect(config={"threads": setup.threads, "temp_directory": spill})
         self._db.execute("SET enable_progress_bar = false")
-        files = {
-            name: self._db.read_parquet(str(path))
-            for name, path in setup.tables.items()
-        }
+        files = {name: self._db.read_parquet(str(path)) for name, path in setup.tables.items()}
         if setup.source == "parquet":
             for name, file in files.items():
                 file.create_view(name)
@@ -59,8 +54,7 @@ def _sql(query: Query) -> str:
                 f"SELECT {query.select_list(f't.ms // {query.horizon_unit_ms}')} FROM ("
                 " SELECT *, make_timestamp(epoch_ns(timestamp) // 1000 + ms * 1000) AS target"
                 f" FROM fx_trades, range({offsets.start}, {offsets.stop}, {offsets.step}) h(ms)"
-                f") t {' '.join(joins)}"
-                + ("" if query.output == "rows" else " GROUP BY ALL")
+                f") t {' '.join(joins)}" + ("" if query.output == "rows" else " GROUP BY ALL")
             )
         case Asof(comparison, tolerance_ms):
             # Neither aggregate counts an unmatched trade, so the inner join serves.

@@ -44,9 +44,7 @@ class Embedded(Engine):
     def __init__(self, name: str, setup: Setup) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, child_end = context.Pipe()
-        self._child = context.Process(
-            target=_serve, args=(name, setup, child_end), daemon=True
-        )
+        self._child = context.Process(target=_serve, args=(name, setup, child_end), daemon=True)
         self._child.start()
         child_end.close()
         try:

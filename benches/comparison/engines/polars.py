@@ -73,9 +73,7 @@ class Adapter(Library):
             .sort("timestamp")
         )
         for m, table in query.aliases.items():
-            columns = (
-                pl.col(name).alias(f"{m}.{name}") for name in query.right_columns
-            )
+            columns = (pl.col(name).alias(f"{m}.{name}") for name in query.right_columns)
             quotes = self._tables[table].select("timestamp", *query.keys, *columns)
             pairs = pairs.join_asof(
                 quotes, on="timestamp", by=query.keys or None, check_sortedness=False
@@ -118,6 +116,5 @@ def _window(query: Window) -> pl.Expr:
         "mean": price.rolling_mean(100, min_samples=1),
         "range": price.rolling_sum_by(query.time, "60s", closed="both"),
         "change": price.diff().abs(),
-        "spread": price.rolling_std(1000, min_samples=2)
-        + price.rolling_max(1000, min_samples=1),
+        "spread": price.rolling_std(1000, min_samples=2) + price.rolling_max(1000, min_samples=1),
     }[query.column]

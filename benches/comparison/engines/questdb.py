@@ -123,9 +123,7 @@ class QuestDb(Engine):
         self._server = Server(root, setup.folder, jar(), setup.threads)
         self._last = ""
         try:
-            self._names = {
-                name: self._server.load(path) for name, path in setup.tables.items()
-            }
+            self._names = {name: self._server.load(path) for name, path in setup.tables.items()}
             self._warm_up()
         except BaseException:
             self.close()
@@ -159,10 +157,7 @@ class QuestDb(Engine):
     def _warm_up(self) -> None:
         """Brings the quotes into memory, and has the JVM compile the join."""
         ask, quotes = self._server.ask, self._names["market_data"]
-        ask(
-            "SELECT symbol, sum(timestamp::long % 2), sum(best_bid), sum(best_ask)"
-            f" FROM {quotes}"
-        )
+        ask(f"SELECT symbol, sum(timestamp::long % 2), sum(best_bid), sum(best_ask) FROM {quotes}")
         head = f"(SELECT * FROM {quotes} LIMIT 20000)"
         for name, select in {
             "warm_quotes": f"SELECT * FROM {head}",
