@@ -39,6 +39,10 @@ impl Batches {
         Ok(Self { schema, batches })
     }
 
+    pub fn rows(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
     /// All the rows as one batch.
     pub fn whole(&self) -> Result<RecordBatch, ArrowError> {
         match self.batches.is_empty() {

@@ -5,15 +5,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
-use datafusion::common::{Column, Result, ScalarValue};
+use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema, SchemaRef};
+use datafusion::common::{Column, Result, ScalarValue, exec_datafusion_err};
 use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::prelude::{DataFrame, Expr};
-use datafusion_horizon::{HorizonDataFrameExt, Interval, MatchOptions, Offsets};
+use datafusion::prelude::{DataFrame, Expr, SessionContext};
+use datafusion_horizon::{HorizonBuilderExt, HorizonDataFrameExt, Interval, MatchOptions, Offsets};
 use horizon_kernels::{batch_like, nanos_per_tick, offset_nanos, ticks};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
@@ -25,7 +26,10 @@ use crate::watch::{Engine, Watch, raise};
 const TIME: &str = "time";
 const TIE: &str = "tie";
 const ROW: &str = "row";
-const UNMATCHED: i64 = -1;
+const UNMATCHED: i32 = -1;
+
+/// Below this many rows, handing work to another thread costs more than it saves.
+const PARALLEL_ROWS: usize = 1 << 15;
 
 /// How rows are matched. Both sides name their columns `time`, `key0`, `key1` and so on. The
 /// right may also have `tie`, and the columns `value0`, `value1`... that are wanted of it.
@@ -56,13 +60,17 @@ pub fn match_rows(
     py.detach(|| {
         let mut places = Places::new(&left, rule)?;
         let failed = |error| raise(error, "");
-        let join = Join::new(&left, right, rule).map_err(failed)?;
+        let join = Join::new(engine, &left, right, rule).map_err(failed)?;
         let mut watch = Watch::new(engine, &"".into());
         let mut schema = Arc::new(Schema::empty());
         // `nearest` looks both ways, and the earlier row keeps a draw.
         for (forward, wanted) in [(false, rule.backward), (true, rule.forward)] {
             if wanted {
-                let mut query = watch.start(join.looking(engine, forward).map_err(failed)?)?;
+                let frame = join.looking(forward).map_err(failed)?;
+                let mut query = match join.values {
+                    Some(_) => watch.start(frame)?,
+                    None => watch.start_in_memory(frame)?,
+                };
                 schema = query.schema();
                 while let Some(pairs) = watch.next_batch(&mut query)? {
                     places.put(&pairs, &join).map_err(failed)?;
@@ -79,6 +87,7 @@ enum Right {
 }
 
 struct Join<'a> {
+    state: SessionState,
     left: LogicalPlan,
     right: LogicalPlan,
     rule: &'a Rule,
@@ -88,19 +97,27 @@ struct Join<'a> {
 }
 
 impl<'a> Join<'a> {
-    fn new(left: &Batches, right: Right, rule: &'a Rule) -> Result<Self> {
-        let (right, values) = match right {
-            Right::Memory(table) => (numbered(&table, "right")?, None),
+    fn new(engine: &Engine, left: &Batches, right: Right, rule: &'a Rule) -> Result<Self> {
+        let rows = match &right {
+            Right::Memory(right) => left.rows().max(right.rows()),
+            Right::Query(_) => left.rows(),
+        };
+        let numbers = Int32Array::from_iter_values(0..row_count(rows)?);
+        let context = engine.session.context();
+        let (state, right, values) = match right {
+            Right::Memory(table) => {
+                let right = numbered(&table, &numbers, "right")?;
+                (bare_state(context, rows), right, None)
+            }
             Right::Query(plan) => {
                 let values = names(&plan, "value").count();
-                (
-                    LogicalPlanBuilder::from(plan).alias("right")?.build()?,
-                    Some(values),
-                )
+                let right = LogicalPlanBuilder::from(plan).alias("right")?.build()?;
+                (context.state(), right, Some(values))
             }
         };
         Ok(Self {
-            left: numbered(left, "left")?,
+            state,
+            left: numbered(left, &numbers, "left")?,
             right,
             rule,
             left_time: left.schema.field_with_name(TIME)?.data_type().clone(),
@@ -110,7 +127,7 @@ impl<'a> Join<'a> {
 
     /// The query whose columns are: the right's row number or values, the left's row number,
     /// then the offset and both times where they are needed.
-    fn looking(&self, engine: &Engine, forward: bool) -> Result<DataFrame> {
+    fn looking(&self, forward: bool) -> Result<DataFrame> {
         let interval = |length| match nanos_per_tick(&self.left_time) {
             Some(_) => Interval::from(ScalarValue::DurationNanosecond(Some(length))),
             None => Interval::from(length),
@@ -129,8 +146,7 @@ impl<'a> Join<'a> {
             options
         };
 
-        let frame =
-            |plan: &LogicalPlan| DataFrame::new(engine.session.context().state(), plan.clone());
+        let frame = |plan: &LogicalPlan| DataFrame::new(self.state.clone(), plan.clone());
         let (left, right) = (frame(&self.left), frame(&self.right));
         let joined = match &self.rule.offsets {
             None => left.asof_join(right, options)?,
@@ -167,16 +183,43 @@ fn names<'a>(plan: &'a LogicalPlan, stem: &'a str) -> impl Iterator<Item = &'a s
     all.filter(move |name| name.starts_with(stem))
 }
 
+/// A state with only what a join of two tables in memory needs. Copying every function and trying
+/// every rule takes longer than joining ten thousand rows.
+fn bare_state(context: &SessionContext, rows: usize) -> SessionState {
+    let mut config = context.copied_config();
+    if rows < PARALLEL_ROWS {
+        config = config.with_target_partitions(1);
+    }
+    SessionStateBuilder::new()
+        .with_session_id(String::new())
+        .with_config(config.with_create_default_catalog_and_schema(false))
+        .with_runtime_env(context.runtime_env())
+        .with_analyzer_rules(Vec::new())
+        .with_optimizer_rules(Vec::new())
+        .with_physical_optimizer_rules(Vec::new())
+        .with_horizon()
+        .build()
+}
+
+/// Row numbers have 32 bits, which halves what a large join writes.
+fn row_count(rows: usize) -> Result<i32> {
+    i32::try_from(rows).map_err(|_| {
+        exec_datafusion_err!(
+            "a join of frames takes {} rows at most, not {rows}; use SQL",
+            i32::MAX
+        )
+    })
+}
+
 /// A scan of `table`, with its rows' numbers.
-fn numbered(table: &Batches, name: &str) -> Result<LogicalPlan> {
+fn numbered(table: &Batches, numbers: &Int32Array, name: &str) -> Result<LogicalPlan> {
     let mut fields = table.schema.fields().to_vec();
-    fields.push(Arc::new(Field::new(ROW, DataType::Int64, false)));
+    fields.push(Arc::new(Field::new(ROW, DataType::Int32, false)));
     let schema = Arc::new(Schema::new(fields));
-    let mut end = 0;
+    let mut start = 0;
     let batches = table.batches.iter().map(|batch| {
-        let start = end;
-        end += batch.num_rows() as i64;
-        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(start..end));
+        let numbers: ArrayRef = Arc::new(numbers.slice(start, batch.num_rows()));
+        start += batch.num_rows();
         RecordBatch::try_new(Arc::clone(&schema), [batch.columns(), &[numbers]].concat())
     });
     let batches = batches.collect::<Result<_, _>>()?;
@@ -187,11 +230,11 @@ fn numbered(table: &Batches, name: &str) -> Result<LogicalPlan> {
 /// The match of each left row and offset.
 struct Places {
     /// A right row's number, or a position in `values`.
-    matches: Vec<i64>,
+    matches: Vec<i32>,
     /// How far each match is from its target, when looking both ways.
     distances: Vec<u128>,
     values: Vec<RecordBatch>,
-    value_rows: i64,
+    value_rows: usize,
 }
 
 impl Places {
@@ -207,8 +250,9 @@ impl Places {
             Ok(all)
         }
 
-        let rows: usize = left.batches.iter().map(RecordBatch::num_rows).sum();
-        let count = rows.saturating_mul(rule.offsets.as_ref().map_or(1, Vec::len));
+        let count = left
+            .rows()
+            .saturating_mul(rule.offsets.as_ref().map_or(1, Vec::len));
         Ok(Self {
             matches: filled(UNMATCHED, count)?,
             distances: filled(
@@ -227,16 +271,16 @@ impl Places {
     fn put(&mut self, pairs: &RecordBatch, join: &Join<'_>) -> Result<()> {
         let (found, rest) = pairs.columns().split_at(join.values.unwrap_or(1));
         let sources = match join.values {
-            None => found[0].as_primitive::<Int64Type>().clone(),
+            None => found[0].as_primitive::<Int32Type>().clone(),
             Some(count) => {
                 self.values.push(pairs.project(&Vec::from_iter(0..count))?);
-                let start = self.value_rows;
-                self.value_rows += pairs.num_rows() as i64;
-                Int64Array::from_iter_values(start..self.value_rows)
+                let start = row_count(self.value_rows)?;
+                self.value_rows += pairs.num_rows();
+                Int32Array::from_iter_values(start..row_count(self.value_rows)?)
             }
         };
 
-        let rows = rest[0].as_primitive::<Int64Type>().values();
+        let rows = rest[0].as_primitive::<Int32Type>().values();
         let offset_unit = offset_nanos(&join.left_time).unwrap_or(1);
         let grid =
             (join.rule.offsets.as_ref()).map(|grid| (grid, rest[1].as_primitive::<Int64Type>()));
@@ -273,7 +317,7 @@ impl Places {
     fn finish(self, pairs: &SchemaRef, join: &Join<'_>) -> Result<Batches> {
         let matched = BooleanBuffer::collect_bool(self.matches.len(), |at| self.matches[at] >= 0);
         let nulls = Some(NullBuffer::new(matched)).filter(|nulls| nulls.null_count() > 0);
-        let matches = Int64Array::new(self.matches.into(), nulls);
+        let matches = Int32Array::new(self.matches.into(), nulls);
         let Some(count) = join.values else {
             let numbers = RecordBatch::try_from_iter([(ROW, Arc::new(matches) as ArrayRef)])?;
             return Ok(numbers.into());

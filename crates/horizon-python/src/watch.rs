@@ -61,6 +61,17 @@ impl Watch {
         query.map_err(|error| raise(error, &self.sql))
     }
 
+    /// [`Self::start`] for a query that opens no file, and so can be planned on this thread.
+    pub fn start_in_memory(&mut self, frame: DataFrame) -> PyResult<Query> {
+        let plan = wait(frame.create_physical_plan(), || self.check(None))?;
+        let plan = plan.map_err(|error| raise(error, &self.sql))?;
+        Ok(Query::execute(
+            &self.engine.session,
+            plan,
+            Arc::new(frame.task_ctx()),
+        ))
+    }
+
     pub fn next_batch(&mut self, query: &mut Query) -> PyResult<Option<RecordBatch>> {
         self.next(query)?.map_err(|error| raise(error, &self.sql))
     }

@@ -158,7 +158,8 @@ class PolarsTable(MemoryTable):
         import polars as pl
 
         columns = pl.DataFrame([self._frame.get_column(name) for name in names])
-        return columns.select(pl.all().gather(pl.Series(rows))).get_columns()
+        places = pl.Series(rows.view(pa.uint32()) if rows.type == pa.int32() else rows)
+        return columns.select(pl.all().gather(places)).get_columns()
 
     def adopt(self, table: pa.Table) -> list[Any]:
         import polars as pl
@@ -226,7 +227,9 @@ class PandasTable(MemoryTable):
     def take(self, names: Sequence[str], rows: pa.Array) -> list[Any]:
         import pandas as pd
 
-        places = (rows.fill_null(-1) if rows.null_count else rows).to_numpy()
+        # The engine leaves -1 under a missing row, which is how pandas marks one too.
+        places = pa.Array.from_buffers(rows.type, len(rows), [None, rows.buffers()[1]]).to_numpy()
+        places = places.astype("intp", copy=False)
 
         def gather(column: Any) -> Any:
             taken = column.array.take(places, allow_fill=rows.null_count > 0)
