@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::UInt32Array;
 use arrow::compute::{concat_batches, take_record_batch};
 use datafusion::datasource::MemTable;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{SessionConfig, SessionContext, col, lit};
 use datafusion_horizon::HorizonExt;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -81,6 +81,20 @@ async fn check_study(partitions: usize, shuffled: bool) {
         return;
     };
     let ctx = open(&folder, partitions).await;
+    let mut expected = csv_rows(&cases.join("study/expected.csv"));
+    // The whole study takes minutes in a debug build, and its symbols are independent.
+    if cfg!(debug_assertions) {
+        expected.retain(|row| row.starts_with("IBM,"));
+        for table in ["trades", "quotes"] {
+            let ibm = ctx
+                .table(table)
+                .await
+                .unwrap()
+                .filter(col("symbol").eq(lit("IBM")));
+            ctx.deregister_table(table).unwrap();
+            ctx.register_table(table, ibm.unwrap().into_view()).unwrap();
+        }
+    }
     if shuffled {
         shuffle(&ctx, "trades", &["symbol", "ts", "price"]).await;
         shuffle(&ctx, "quotes", &["symbol", "ts", "seq", "bid", "ask"]).await;
@@ -90,7 +104,6 @@ async fn check_study(partitions: usize, shuffled: bool) {
         &std::fs::read_to_string(cases.join("study/horizon.sql")).unwrap(),
     )
     .await;
-    let expected = csv_rows(&cases.join("study/expected.csv"));
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.iter().zip(&expected) {
         let [(found, mean), (expected, expected_mean)] = [found, expected].map(|row| {
