@@ -1,5 +1,6 @@
 //! Tests of the extension through its public interface.
 
+mod faults;
 mod join_properties;
 mod reading;
 mod sql;
