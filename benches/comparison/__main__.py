@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from time import perf_counter
 
-from . import differential, report
+from . import cluster, differential, report
 from .cases import OURS, Case, catalogue
 from .engines import horizon
 from .measure import Bench, Options
@@ -23,6 +23,7 @@ ACTIONS = {
     "generate": "write the cases' data files",
     "command": "print the command that runs each case on our engine alone",
     "plan": "print each engine's plan for each case",
+    "cluster": "time markouts on one and two workers, with the release shell",
     "differential": "run random joins on our engine and on QuestDB",
 }
 
@@ -43,6 +44,9 @@ def main() -> int:
     if arguments.action == "report":
         report.publish(Results.read(arguments.results), ROOT / "docs")
         return 0
+    if arguments.action == "cluster":
+        arguments.cases = cluster.WORKLOADS
+        return cluster.run(_select(arguments), options)
     cases = _select(arguments)
     if arguments.action == "run":
         return _run(cases, options, arguments.results)
