@@ -32,6 +32,8 @@ config_namespace! {
         pub fuse_aggregate: bool, default = true
         /// Whether window functions run on this extension's operator.
         pub window: bool, default = true
+        /// On a cluster, the most bytes of a left or a memory table that are sent with a plan.
+        pub broadcast_bytes: usize, default = 64 << 20
     }
 }
 

@@ -10,8 +10,10 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_horizon::HorizonBuilderExt;
+use horizon_distributed::ClusterExt;
 use tokio::runtime::Runtime;
 
+use crate::ClusterOptions;
 use crate::files::{self, CsvOptions, Stores};
 
 /// Planning recurses over the query, so workers get the stack that a main thread has.
@@ -27,6 +29,8 @@ pub struct SessionOptions {
     pub memory_limit: Option<usize>,
     /// How `FROM 'file.csv'` reads.
     pub csv: CsvOptions,
+    /// The workers to run on, if any.
+    pub cluster: ClusterOptions,
 }
 
 /// A context with the extension, file paths as tables, and threads of its own.
@@ -64,11 +68,14 @@ impl Session {
             .with_information_schema(true);
         config.options_mut().sql_parser.collect_spans = true;
 
-        let state = SessionStateBuilder::new()
+        let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(environment.build_arc()?)
             .with_default_features()
             .with_horizon();
+        if let Some(cluster) = options.cluster.cluster()? {
+            state = state.with_cluster(cluster);
+        }
         Ok(Self {
             context: files::context_with_paths(state.build(), options.csv),
             runtime: Some(runtime),

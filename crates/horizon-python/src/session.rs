@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::catalog::{
@@ -13,7 +14,7 @@ use datafusion::datasource::{MemTable, ViewTable, provider_as_source, source_as_
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::prelude::SessionContext;
 use datafusion_horizon::{HorizonExt, TimeOrderedTable};
-use horizon_cli::{CsvOptions, SessionOptions, parse_size};
+use horizon_cli::{ClusterOptions, CsvOptions, SessionOptions, parse_size};
 use pyo3::prelude::*;
 
 use crate::exchange::Batches;
@@ -72,6 +73,8 @@ impl Session {
         threads: Option<NonZeroUsize>,
         memory_limit: Option<&str>,
         progress: Option<Py<PyAny>>,
+        workers: Vec<String>,
+        tls_ca: Option<PathBuf>,
     ) -> PyResult<Self> {
         let session = memory_limit
             .map(parse_size)
@@ -80,6 +83,7 @@ impl Session {
                 horizon_cli::Session::new(SessionOptions {
                     threads,
                     memory_limit,
+                    cluster: ClusterOptions { workers, tls_ca },
                     ..SessionOptions::default()
                 })
             });

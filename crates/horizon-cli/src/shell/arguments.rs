@@ -7,7 +7,8 @@ use clap::{ArgMatches, Parser, Subcommand};
 use datafusion::common::{Result, config_err};
 
 use super::output::Format;
-use crate::{CsvOptions, SessionOptions, parse_size};
+use super::worker::WorkerArguments;
+use crate::{ClusterOptions, CsvOptions, SessionOptions, parse_size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,6 +67,14 @@ pub struct Arguments {
     /// Memory to use before spilling to disk, such as 512M [default: two thirds of all]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
+
+    /// Run large scans on these workers; HORIZON_TOKEN holds their shared secret
+    #[arg(long, value_name = "URL,URL", value_delimiter = ',')]
+    workers: Vec<String>,
+
+    /// The authority that signed the workers' TLS certificates, in PEM
+    #[arg(long, global = true, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -76,6 +85,8 @@ pub enum Command {
         #[arg(long, default_value_t = 10_000_000, value_name = "N")]
         quotes: usize,
     },
+    /// Run other shells' queries; HORIZON_TOKEN holds the secret that they must present
+    Worker(WorkerArguments),
 }
 
 /// Where statements come from.
@@ -100,6 +111,10 @@ impl Arguments {
             threads: self.threads,
             memory_limit: self.memory_limit,
             csv: self.csv_options(None)?,
+            cluster: ClusterOptions {
+                workers: self.workers.clone(),
+                tls_ca: self.tls_ca.clone(),
+            },
         })
     }
 

@@ -8,6 +8,7 @@ mod prompt;
 mod runner;
 mod script;
 mod table;
+mod worker;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -55,6 +56,9 @@ fn run(session: &Session, arguments: &Arguments, inputs: Vec<Input>) -> Result<(
     if let Some(command) = &arguments.command {
         return match command {
             Command::Demo { quotes } => demo::run(runner, *quotes),
+            Command::Worker(worker) => {
+                Ok(worker::run(session, worker, arguments.tls_ca.as_deref())?)
+            }
         };
     }
     if interactive {

@@ -1,5 +1,6 @@
 //! Runs the `horizon` binary as a user would. The prompt and S3 are tested from Python.
 
+mod cluster;
 mod commands;
 mod copy;
 mod csv;

@@ -26,6 +26,9 @@ class Session:
             disk. The default is two thirds of the machine's or container's memory.
         progress: Whether long queries show progress on stderr. By default they do in a terminal
             or a notebook.
+        workers: The addresses of `horizon worker` processes that run large file scans. The
+            environment variable HORIZON_TOKEN holds their shared secret.
+        tls_ca: A PEM file with the authority that signed the workers' certificates.
     """
 
     def __init__(
@@ -34,6 +37,8 @@ class Session:
         threads: int | None = None,
         memory_limit: int | str | None = None,
         progress: bool | None = None,
+        workers: str | Sequence[str] = (),
+        tls_ca: str | os.PathLike[str] | None = None,
     ) -> None:
         if threads is not None and threads < 1:
             raise HorizonError(f"threads must be at least 1, not {threads}")
@@ -42,6 +47,8 @@ class Session:
             threads,
             None if memory_limit is None else str(memory_limit),
             ProgressLine() if shown else None,
+            workers.split(",") if isinstance(workers, str) else list(workers),
+            None if tls_ca is None else os.fspath(tls_ca),
         )
 
     def read(
