@@ -3,6 +3,7 @@
 mod config;
 mod copy;
 mod dataframe;
+mod date_trunc;
 mod join;
 mod length;
 mod logical;
@@ -17,7 +18,7 @@ pub use dataframe::HorizonDataFrameExt;
 pub use horizon_kernels::{Comparison, ScanMode};
 pub use join::{HorizonJoinExec, HorizonSieveExec, JoinKey, JoinSpec, OutputColumn, RightSpec};
 pub use logical::{HorizonExtensionPlanner, Interval, MatchOptions, Offsets};
-pub use scan::MemoryScan;
+pub use scan::{InputOrderExec, MemoryScan};
 pub use session::{HorizonBuilderExt, HorizonExt};
 pub use sql::{parse_sql, plan_statement, rewrite_sql};
 pub use table::TimeOrderedTable;

@@ -11,7 +11,10 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::HorizonOptions;
+use crate::date_trunc::speed_up_date_trunc;
+use crate::join::FuseAggregate;
 use crate::logical::{HorizonQueryPlanner, PruneJoinOutput, PushFiltersPastJoins};
+use crate::scan::KeepInputOrder;
 use crate::sql::{JoinPlanner, parse_one, plan_statement};
 use crate::window::{ExposeWindowFilters, InstallWindows, ReplaceSortedWindows};
 
@@ -20,12 +23,10 @@ type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 /// Our physical rules, each with the name of the stock rule that it runs just ahead of.
 fn physical_rules() -> Vec<(&'static str, PhysicalRule)> {
     vec![
+        ("OutputRequirements", Arc::new(KeepInputOrder)),
         ("EnsureRequirements", Arc::new(InstallWindows)),
         ("EnsureCooperative", Arc::new(ReplaceSortedWindows)),
-        (
-            "CombinePartialFinalAggregate",
-            Arc::new(crate::join::FuseAggregate),
-        ),
+        ("CombinePartialFinalAggregate", Arc::new(FuseAggregate)),
     ]
 }
 
@@ -86,6 +87,7 @@ impl HorizonBuilderExt for SessionStateBuilder {
             .get_or_insert_default()
             .push(Arc::new(JoinPlanner));
         add_logical_rules(self.optimizer().get_or_insert_default());
+        speed_up_date_trunc(self.scalar_functions().get_or_insert_default());
         let host = self.query_planner().take();
         *self.query_planner() = Some(Arc::new(HorizonQueryPlanner { host }));
 

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch, RecordBatchOptions,
+    UInt32Array, downcast_primitive_array,
+};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::error::ArrowError;
@@ -61,6 +65,32 @@ pub fn copy_rows(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch,
         batch.schema_ref(),
         columns.collect::<Result<_, ArrowError>>()?,
         rows.len(),
+    )
+}
+
+/// Each value `times` times over.
+pub fn repeat_each(values: &dyn Array, times: usize) -> Result<ArrayRef, ArrowError> {
+    fn fill<T: Copy>(values: impl ExactSizeIterator<Item = T>, times: usize) -> Vec<T> {
+        let mut repeated = Vec::with_capacity(values.len() * times);
+        values.for_each(|value| repeated.extend(std::iter::repeat_n(value, times)));
+        repeated
+    }
+    downcast_primitive_array!(
+        values => {
+            let nulls = values.nulls().map(|nulls| nulls.expand(times));
+            Ok(like(values, fill(values.values().iter().copied(), times), nulls))
+        }
+        _ => take(values, &UInt32Array::from(fill(0..values.len() as u32, times)), None)
+    )
+}
+
+fn like<T: ArrowPrimitiveType>(
+    model: &PrimitiveArray<T>,
+    values: Vec<T::Native>,
+    nulls: Option<NullBuffer>,
+) -> ArrayRef {
+    Arc::new(
+        PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(model.data_type().clone()),
     )
 }
 

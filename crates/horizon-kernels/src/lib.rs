@@ -9,7 +9,8 @@ mod time;
 pub mod window;
 
 pub use columns::{
-    batch_as, batch_like, cast_to, column_size, concat_column, concat_rows, copy_rows, rows_size,
+    batch_as, batch_like, cast_to, column_size, concat_column, concat_rows, copy_rows, repeat_each,
+    rows_size,
 };
 pub use join::{
     Clock, Comparison, Gap, KeyedRows, Need, RightIndex, RightLayout, ScanCounts, ScanMode,

@@ -54,6 +54,21 @@ fn cast_exactly(column: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowErro
     cast_with_options(column, to, &options)
 }
 
+/// The least and greatest time, unless all are NULL.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
+pub(crate) fn extent(times: &Int64Array) -> Option<(i64, i64)> {
+    let widen = |(least, greatest): (i64, i64), time: i64| (least.min(time), greatest.max(time));
+    let (least, greatest) = match times.null_count() {
+        0 => times
+            .values()
+            .iter()
+            .copied()
+            .fold((i64::MAX, i64::MIN), widen),
+        _ => times.iter().flatten().fold((i64::MAX, i64::MIN), widen),
+    };
+    (least <= greatest).then_some((least, greatest))
+}
+
 /// The first row whose time is below an earlier one, or below `floor`. NULLs are skipped.
 pub fn first_descent(times: &Int64Array, floor: i64) -> Option<usize> {
     let values = times.values();

@@ -16,8 +16,9 @@ use horizon_kernels::rows_size;
 
 use super::feed::Sweep;
 use super::job::Job;
-use super::left::Left;
+use super::left;
 use super::live::{self, declared_order, is_live};
+use super::memory::Buffered;
 use super::queue::{HeldIndex, Piece, Queue};
 use super::read;
 use super::runs::{RunLayout, Runs};
@@ -34,11 +35,11 @@ enum Right {
 pub(super) async fn drive(job: Arc<Job>, queue: &Queue) -> Result<()> {
     let left = match is_live(&job.left) {
         true => None,
-        false => Some(Left::read(&job, job.budget.left_bytes()).await?),
+        false => Some(left::read(&job).await?),
     };
     let held = match &left {
-        Some(Left::Held(batches, _)) if batches.is_empty() => return Ok(()),
-        Some(Left::Held(batches, _)) => Some(&batches[..]),
+        Some(Buffered::Held(batches, _)) if batches.is_empty() => return Ok(()),
+        Some(Buffered::Held(batches, _)) => Some(&batches[..]),
         _ => None,
     };
     let sweep = choose_sweep(&job);
@@ -107,7 +108,7 @@ async fn prepare_right(
 /// `left` is `None` if it is live.
 async fn probe_indexes(
     job: &Job,
-    left: Option<Left>,
+    left: Option<Buffered>,
     indexes: Vec<Arc<HeldIndex>>,
     queue: &Queue,
 ) -> Result<()> {
@@ -117,12 +118,12 @@ async fn probe_indexes(
         _lease: lease,
     };
     let mut batches = match left {
-        Some(Left::Held(batches, lease)) => {
+        Some(Buffered::Held(batches, lease)) => {
             job.metrics.left_held.add(1);
             queue.send(job, batches, piece(lease)).await;
             return Ok(());
         }
-        Some(Left::Streamed(batches)) => batches,
+        Some(Buffered::Streamed(batches)) => batches,
         None if declared_order(&job.left, job.spec.left_time).is_some() => live::feed(job, None)
             .await?
             .arrivals
@@ -145,7 +146,7 @@ async fn probe_indexes(
 
 async fn slide(
     job: &Arc<Job>,
-    left: Option<Left>,
+    left: Option<Buffered>,
     rights: &[Right],
     sweep: Sweep,
     queue: &Queue,
@@ -185,12 +186,12 @@ async fn slide(
     Ok(())
 }
 
-async fn sort_left(job: &Arc<Job>, left: Left, sweep: Sweep) -> Result<Runs> {
+async fn sort_left(job: &Arc<Job>, left: Buffered, sweep: Sweep) -> Result<Runs> {
     let store = Store::new(job, RunLayout::left(job, sweep), job.budget.right_bytes());
     left.into_stream()
         .try_for_each_concurrent(job.threads(), |batch| store.push_batch(batch))
         .await?;
-    store.take_runs(job.budget.left_bytes()).await
+    store.take_runs(job.budget.held_bytes()).await
 }
 
 /// Splits the offsets into passes, each spanning so little time that its window fits in memory.

@@ -28,7 +28,7 @@ use super::job::Job;
 use super::live::{check_can_emit, declared_order, is_live};
 use super::spec::{JoinSpec, OutputColumn};
 use super::stream::Executions;
-use super::{HorizonSieveExec, describe};
+use super::{HorizonSieveExec, SharedInput, describe};
 use crate::scan::pin_input_order;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -47,6 +47,8 @@ pub struct HorizonJoinExec {
     partitions: usize,
     /// The time order that each unbounded input declared when the join was planned.
     orders: Vec<Option<LexOrdering>>,
+    /// For each right that other joins read too.
+    shared: Vec<Option<Arc<SharedInput>>>,
     aggregate: Option<Arc<FusedAggregate>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -83,6 +85,7 @@ impl HorizonJoinExec {
             orders: orders.collect(),
             properties: properties(&inputs[0], &spec, &schema, partitions)?,
             inputs,
+            shared: vec![None; spec.rights.len()],
             spec: Arc::new(spec),
             pair_schema: schema,
             partitions,
@@ -90,6 +93,10 @@ impl HorizonJoinExec {
             metrics: ExecutionPlanMetricsSet::new(),
             executions: Arc::default(),
         })
+    }
+
+    pub(crate) fn with_shared_rights(self, shared: Vec<Option<Arc<SharedInput>>>) -> Self {
+        Self { shared, ..self }
     }
 
     /// The left input.
@@ -155,7 +162,10 @@ impl HorizonJoinExec {
             .extend(ordinals.map(|column| (column, SortOptions::default())));
         let mut inputs = self.inputs.clone();
         inputs[table + 1] = survivors;
+        let mut shared = self.shared.clone();
+        shared[table] = None;
         Ok(Self {
+            shared,
             spec: Arc::new(spec),
             ..self.with_inputs(inputs)?
         })
@@ -223,6 +233,12 @@ impl DisplayAs for HorizonJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let mut parts = describe::join(&self.spec, self.left(), self.rights());
         parts.extend(
+            self.shared
+                .iter()
+                .flatten()
+                .map(|_| "right=shared".to_owned()),
+        );
+        parts.extend(
             self.aggregate
                 .as_ref()
                 .map(|aggregate| aggregate.to_string()),
@@ -280,13 +296,17 @@ impl ExecutionPlan for HorizonJoinExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let new_job = || {
-            Job::new(
+            let mut job = Job::new(
                 Arc::clone(&self.spec),
                 self.left(),
                 self.rights(),
                 context,
                 &self.metrics,
-            )
+            );
+            for (right, shared) in job.rights.iter_mut().zip(&self.shared) {
+                right.recording = shared.as_ref().map(|shared| shared.recording());
+            }
+            job
         };
         let execution = self.executions.join(partition, new_job);
         let metrics = BaselineMetrics::new(&self.metrics, partition);

@@ -12,6 +12,7 @@ use horizon_kernels::{Clock, KeyEncoder, RightLayout, Workers};
 
 use super::memory::Budget;
 use super::metrics::JoinMetrics;
+use super::shared::Recording;
 use super::spec::{JoinSpec, OutputColumn};
 use crate::HorizonOptions;
 
@@ -35,6 +36,7 @@ pub(super) struct Right {
     pub layout: RightLayout,
     /// The columns that reach the output.
     pub gathered: Vec<usize>,
+    pub recording: Option<Arc<Recording>>,
 }
 
 impl Right {
@@ -86,6 +88,7 @@ impl Job {
                     clock,
                     layout,
                     gathered: gathered.collect(),
+                    recording: None,
                 }
             });
         let metrics = JoinMetrics::new(metrics);

@@ -5,55 +5,24 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::buffer::NullBuffer;
 use datafusion::common::Result;
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use horizon_kernels::{
     ScanOptions, Sieve, SieveOptions, Targets, Workers, exclude_nulls, first_rows, left_times,
     rows_size,
 };
 
 use super::job::Job;
-use super::memory::Lease;
+use super::memory::Buffered;
 use super::spec::RightSpec;
 use super::zones::KeyValues;
 use crate::scan::Segments;
 
-pub(super) enum Left {
-    Held(Vec<RecordBatch>, Lease),
-    /// It does not fit, or never ends.
-    Streamed(BoxStream<'static, Result<RecordBatch>>),
-}
-
-impl Left {
-    /// Holds a bounded left if it costs at most `max_bytes` and the pool has room.
-    pub async fn read(job: &Job, max_bytes: usize) -> Result<Self> {
-        let mut input = Segments::new(&job.left, &job.context)
-            .await?
-            .into_any_order();
-        let (mut held, mut lease) = (Vec::new(), job.budget.lease());
-        while let Some(batch) = input.try_next().await? {
-            let bytes = rows_size(&batch) + batch.num_rows() * Targets::BYTES_PER_ROW;
-            if batch.num_rows() > 0 {
-                held.push(batch);
-            }
-            if lease.size() + bytes > max_bytes || lease.try_grow(bytes).is_err() {
-                let held = stream::iter(held).map(move |batch| {
-                    drop(
-                        lease.split(rows_size(&batch) + batch.num_rows() * Targets::BYTES_PER_ROW),
-                    );
-                    Ok(batch)
-                });
-                return Ok(Self::Streamed(held.chain(input).boxed()));
-            }
-        }
-        Ok(Self::Held(held, lease))
-    }
-
-    pub fn into_stream(self) -> BoxStream<'static, Result<RecordBatch>> {
-        match self {
-            Self::Held(batches, _) => stream::iter(batches).map(Ok).boxed(),
-            Self::Streamed(batches) => batches,
-        }
-    }
+/// Holds a bounded left if it fits.
+pub(super) async fn read(job: &Job) -> Result<Buffered> {
+    let batches = Segments::new(&job.left, &job.context)
+        .await?
+        .into_any_order();
+    let cost = |batch: &RecordBatch| rows_size(batch) + batch.num_rows() * Targets::BYTES_PER_ROW;
+    Buffered::read(batches, &job.budget, cost).await
 }
 
 /// The left's times in the unit of the offsets.

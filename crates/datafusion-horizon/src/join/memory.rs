@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
-use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::Gauge;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use horizon_kernels::{RightIndex, Sieve, rows_size};
 use parking_lot::Mutex;
 
@@ -60,8 +61,8 @@ impl Budget {
         }
     }
 
-    /// The most that a held left may cost.
-    pub fn left_bytes(&self) -> usize {
+    /// The most that a left, or a shared right, may cost if it is held whole.
+    pub fn held_bytes(&self) -> usize {
         self.limit / 6
     }
 
@@ -79,6 +80,12 @@ impl Budget {
         self.limit / 8
     }
 
+    /// The most pairs in a morsel, each of which may start a group in a fused aggregate.
+    pub fn morsel_pairs(&self) -> usize {
+        const BYTES_PER_GROUP: usize = 64;
+        self.limit / 16 / BYTES_PER_GROUP
+    }
+
     /// What one step of a sliding join reads from a side.
     pub fn step_bytes(&self) -> usize {
         (self.limit / 16).clamp(1, MAX_STEP_BYTES)
@@ -91,6 +98,43 @@ pub(super) fn working_size(batch: &RecordBatch) -> usize {
     2 * rows_size(batch)
         + batch.num_rows() * RightIndex::BYTES_PER_ROW
         + batch.num_columns() * BYTES_PER_ARRAY
+}
+
+/// An input that is held if it fits.
+pub(super) enum Buffered {
+    /// Without empty batches.
+    Held(Vec<RecordBatch>, Lease),
+    /// It does not fit. This gives what was read, and then the rest.
+    Streamed(BoxStream<'static, Result<RecordBatch>>),
+}
+
+impl Buffered {
+    pub async fn read(
+        mut input: SendableRecordBatchStream,
+        budget: &Budget,
+        cost: fn(&RecordBatch) -> usize,
+    ) -> Result<Self> {
+        let (mut held, mut lease) = (Vec::new(), budget.lease());
+        while let Some(batch) = input.try_next().await? {
+            let bytes = cost(&batch);
+            held.extend((batch.num_rows() > 0).then_some(batch));
+            if lease.size() + bytes > budget.held_bytes() || lease.try_grow(bytes).is_err() {
+                let held = stream::iter(held).map(move |batch| {
+                    drop(lease.split(cost(&batch)));
+                    Ok(batch)
+                });
+                return Ok(Self::Streamed(held.chain(input).boxed()));
+            }
+        }
+        Ok(Self::Held(held, lease))
+    }
+
+    pub fn into_stream(self) -> BoxStream<'static, Result<RecordBatch>> {
+        match self {
+            Self::Held(batches, _) => stream::iter(batches).map(Ok).boxed(),
+            Self::Streamed(batches) => batches,
+        }
+    }
 }
 
 /// The join's one reservation, which covers what its leases use and never falls below `floor`.

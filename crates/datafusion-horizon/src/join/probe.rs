@@ -1,6 +1,5 @@
 //! Turns a morsel's left rows and offsets into columns of pairs.
 
-use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,7 +10,7 @@ use arrow::compute::{max, min, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, exec_err};
 use horizon_kernels::{
-    batch_as, cast_to, from_ticks, nanos_per_tick, offset_nanos, targets, ticks,
+    batch_as, cast_to, from_ticks, nanos_per_tick, offset_nanos, repeat_each, targets, ticks,
 };
 
 use super::job::Job;
@@ -130,18 +129,15 @@ impl Probe {
         Pairs {
             probe: self,
             block,
-            repeats: None,
             matches: vec![None; self.ids.len()],
         }
     }
 }
 
-/// Makes a block's columns, working out row positions only when a column needs them.
+/// Makes a block's columns, probing a right table only when a column needs it.
 pub(super) struct Pairs<'a> {
     probe: &'a Probe,
     block: &'a Block,
-    /// Each pair's left row within the block.
-    repeats: Option<UInt32Array>,
     matches: Vec<Option<UInt32Array>>,
 }
 
@@ -198,17 +194,11 @@ impl Pairs<'_> {
     }
 
     /// A value for each left row of the block, as a value for each pair.
-    pub fn repeat(&mut self, values: &ArrayRef) -> Result<ArrayRef> {
-        let Block { rows, offsets } = self.block;
-        if offsets.len() == 1 {
-            return Ok(Arc::clone(values));
+    pub fn repeat(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        match self.block.offsets.len() {
+            1 => Ok(Arc::clone(values)),
+            width => Ok(repeat_each(values, width)?),
         }
-        let repeats = self.repeats.get_or_insert_with(|| {
-            let mut repeats = Vec::with_capacity(self.block.len());
-            (0..rows.len() as u32).for_each(|row| repeats.extend(repeat_n(row, offsets.len())));
-            repeats.into()
-        });
-        Ok(take(values, repeats, None)?)
     }
 }
 

@@ -14,10 +14,10 @@ use super::job::Job;
 use super::memory::Lease;
 
 /// A morsel is large enough to pay for its set-up, and small enough to share out evenly.
-const MORSEL_PAIRS: Range<usize> = 1 << 14..1 << 20;
+const MORSEL_PAIRS: Range<usize> = 1 << 14..1 << 22;
 const MAX_MORSEL_ROWS: usize = 1 << 16;
-/// What a pair can cost a fused aggregate if it starts a group.
-const BYTES_PER_GROUP: usize = 64;
+/// So that the last morsels leave no thread idle for long.
+const MORSELS_PER_THREAD: usize = 4;
 
 pub(super) struct HeldIndex {
     pub index: RightIndex,
@@ -55,9 +55,11 @@ impl Queue {
     pub async fn send(&self, job: &Job, left: Vec<RecordBatch>, piece: Piece) {
         let width = piece.offsets.len();
         let rows: usize = left.iter().map(RecordBatch::num_rows).sum();
-        let pairs = (rows.saturating_mul(width).div_ceil(job.threads()))
-            .clamp(MORSEL_PAIRS.start, MORSEL_PAIRS.end)
-            .min(job.budget.step_bytes() / BYTES_PER_GROUP);
+        let pairs = (rows
+            .saturating_mul(width)
+            .div_ceil(job.threads() * MORSELS_PER_THREAD))
+        .clamp(MORSEL_PAIRS.start, MORSEL_PAIRS.end)
+        .min(job.budget.morsel_pairs());
         let morsel_rows = pairs.div_ceil(width).clamp(1, MAX_MORSEL_ROWS);
         let piece = Arc::new(piece);
         let morsels = left.into_iter().flat_map(move |batch| {

@@ -11,6 +11,7 @@ use horizon_kernels::{KeyEncoder, KeyedRows, Sieve, Witnesses, concat_rows};
 use parking_lot::Mutex;
 
 use super::job::Job;
+use super::late::LateColumns;
 use super::left;
 use super::zones::{Schedule, Zone};
 use crate::scan::{Interest, Segments};
@@ -38,6 +39,13 @@ impl Chunk {
             Rows::Plain(batch) => batch,
         }
     }
+
+    pub fn batch_mut(&mut self) -> &mut RecordBatch {
+        match &mut self.rows {
+            Rows::Sieved(rows) => &mut rows.batch,
+            Rows::Plain(batch) => batch,
+        }
+    }
 }
 
 /// Where chunks go, from several tasks at once.
@@ -51,8 +59,12 @@ pub(super) async fn segments(job: &Job, table: usize) -> Result<Arc<Segments>> {
         time: Some(right.layout.time),
         keys: right.layout.keys.clone(),
     };
+    let plan = match &right.recording {
+        Some(recording) => recording.replay(job, &right.plan).await?,
+        None => Arc::clone(&right.plan),
+    };
     Ok(Arc::new(
-        Segments::with_interest(&right.plan, &job.context, &interest).await?,
+        Segments::with_interest(&plan, &job.context, &interest).await?,
     ))
 }
 
@@ -95,6 +107,8 @@ pub(super) async fn read_right<S: Sink>(
     let reader = Arc::new(Reader {
         job: Arc::clone(job),
         segments: Arc::clone(&segments),
+        late: LateColumns::new(&job.rights[table])
+            .filter(|_| sieve.as_ref().is_some_and(Sieve::keeps_few)),
         sieve,
         seen,
         sink,
@@ -126,6 +140,7 @@ struct Reader<S> {
     job: Arc<Job>,
     segments: Arc<Segments>,
     sieve: Option<Sieve>,
+    late: Option<LateColumns>,
     seen: Option<Mutex<Witnesses>>,
     sink: Arc<S>,
 }
@@ -157,7 +172,15 @@ impl<S: Sink> Reader<S> {
         let ordered = self.segments.summary(zone.segment).time_ordered;
         let first_row = zone.rows.as_ref().map_or(0, |rows| rows.start);
         let mut ordinal = (zone.segment as u64) << ROW_BITS | first_row as u64;
-        let mut batches = self.segments.open_pages(zone.segment, zone.rows)?;
+        let late = self
+            .late
+            .as_ref()
+            .filter(|_| self.segments.is_addressable(zone.segment));
+        let pages = zone.rows.as_ref().map(std::slice::from_ref);
+        let mut batches =
+            self.segments
+                .open_part(zone.segment, pages, late.map(LateColumns::searched))?;
+        let (mut kept, mut kept_rows) = (Vec::new(), 0);
         let (mut frame, mut rows) = (Vec::new(), 0);
         loop {
             let next = batches.try_next().await?;
@@ -167,18 +190,33 @@ impl<S: Sink> Reader<S> {
             rows += added;
             if rows > 0 && (ended || added >= LONE_FRAME_ROWS || rows >= self.segments.batch_rows())
             {
-                let batch = concat_rows(&std::mem::take(&mut frame))?;
+                let mut batch = concat_rows(&std::mem::take(&mut frame))?;
+                if let Some(late) = late {
+                    batch = late.with_row_numbers(&batch, ordinal as u32)?;
+                }
                 let chunk = Chunk {
                     ordinal,
                     rows: self.sieve_frame(batch, ordered)?,
                 };
                 ordinal += std::mem::take(&mut rows) as u64;
-                if chunk.batch().num_rows() > 0 {
-                    self.job.metrics.rows_kept.add(chunk.batch().num_rows());
-                    self.sink.push(chunk).await?;
-                }
+                kept_rows += chunk.batch().num_rows();
+                kept.extend((chunk.batch().num_rows() > 0).then_some(chunk));
                 // Tokio's budget counts batches, and allows too many of this size.
                 tokio::task::yield_now().await;
+            }
+            if kept_rows > 0 && (ended || late.is_none() || kept_rows >= self.segments.batch_rows())
+            {
+                self.job
+                    .metrics
+                    .rows_kept
+                    .add(std::mem::take(&mut kept_rows));
+                if let Some(late) = late {
+                    late.fill_in(&self.segments, zone.segment, &mut kept)
+                        .await?;
+                }
+                for chunk in std::mem::take(&mut kept) {
+                    self.sink.push(chunk).await?;
+                }
             }
             if ended {
                 return Ok(());

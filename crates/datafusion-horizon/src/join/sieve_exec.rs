@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, exec_datafusion_err, resources_err};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -19,7 +19,8 @@ use horizon_kernels::batch_as;
 use tokio::sync::mpsc::Sender;
 
 use super::job::Job;
-use super::left::Left;
+use super::left;
+use super::memory::Buffered;
 use super::read::{self, Chunk, ROW_BITS, Sink};
 use super::spec::JoinSpec;
 use super::{HorizonJoinExec, describe};
@@ -223,17 +224,26 @@ impl ExecutionPlan for HorizonSieveExec {
         let mut builder = RecordBatchReceiverStream::builder(self.schema(), job.threads());
         let output = builder.tx();
         builder.spawn(async move {
-            let left = if sieves { Some(Left::read(&job, usize::MAX).await?) } else { None };
+            let left = if sieves {
+                Some(left::read(&job).await?)
+            } else {
+                None
+            };
             let left = match &left {
-                Some(Left::Held(batches, _)) => Some(&batches[..]),
-                Some(Left::Streamed(_)) => {
-                    return resources_err!("The left of a join exceeds the memory limit of a process that sieves by it. Raise that limit");
-                }
-                None => None,
+                Some(Buffered::Held(batches, _)) => Some(&batches[..]),
+                // Keeping every row is slower, and still right.
+                Some(Buffered::Streamed(_)) | None => None,
             };
             let segments = read::segments(&job, 0).await?;
-            let survivors = Survivors { schema, batch_size, places: segment_places(&segments, &files)?, output };
-            read::read_right(&job, 0, segments, left, Arc::new(survivors)).await.map(drop)
+            let survivors = Survivors {
+                schema,
+                batch_size,
+                places: segment_places(&segments, &files)?,
+                output,
+            };
+            read::read_right(&job, 0, segments, left, Arc::new(survivors))
+                .await
+                .map(drop)
         });
         Ok(builder.build())
     }

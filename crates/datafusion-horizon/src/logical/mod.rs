@@ -12,6 +12,7 @@ mod options;
 mod planner;
 mod predicates;
 mod prune;
+mod repeats;
 mod ties;
 mod time_column;
 

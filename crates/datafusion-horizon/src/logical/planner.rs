@@ -22,6 +22,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use super::lower::{Lowered, lower};
 use super::node::HorizonJoin;
+use super::repeats::RepeatedInputs;
 use crate::HorizonOptions;
 use crate::join::HorizonJoinExec;
 
@@ -32,6 +33,33 @@ pub struct HorizonExtensionPlanner;
 
 #[async_trait]
 impl ExtensionPlanner for HorizonExtensionPlanner {
+    async fn plan_extension(
+        &self,
+        planner: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        logical_inputs: &[&LogicalPlan],
+        physical_inputs: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        context: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        Joins(RepeatedInputs::default())
+            .plan_extension(
+                planner,
+                node,
+                logical_inputs,
+                physical_inputs,
+                session,
+                context,
+            )
+            .await
+    }
+}
+
+/// Plans the joins of one plan.
+struct Joins(RepeatedInputs);
+
+#[async_trait]
+impl ExtensionPlanner for Joins {
     async fn plan_extension(
         &self,
         _: &dyn PhysicalPlanner,
@@ -45,6 +73,16 @@ impl ExtensionPlanner for HorizonExtensionPlanner {
             return Ok(None);
         };
         let Lowered { spec, casts } = lower(join, &HorizonOptions::of(session.config_options()))?;
+        let shared = join
+            .inputs
+            .iter()
+            .zip(&casts)
+            .skip(1)
+            .map(|(right, casts)| match casts.is_empty() {
+                true => self.0.find(right),
+                false => Ok(None),
+            });
+        let shared = shared.collect::<Result<_>>()?;
         let inputs = physical_inputs
             .iter()
             .zip(casts)
@@ -59,7 +97,7 @@ impl ExtensionPlanner for HorizonExtensionPlanner {
             schema,
             session.config().target_partitions(),
         )?;
-        Ok(Some(Arc::new(exec)))
+        Ok(Some(Arc::new(exec.with_shared_rights(shared))))
     }
 }
 
@@ -101,7 +139,7 @@ impl QueryPlanner for HorizonQueryPlanner {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut planners: Vec<Arc<dyn ExtensionPlanner + Send + Sync>> =
-            vec![Arc::new(HorizonExtensionPlanner)];
+            vec![Arc::new(Joins(RepeatedInputs::of(plan)?))];
         if let Some(host) = &self.host {
             if !has_join(plan)? {
                 return host.create_physical_plan(plan, session).await;

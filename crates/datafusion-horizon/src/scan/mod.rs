@@ -5,13 +5,16 @@
 //! into segments that it can read in parallel and whose order it knows.
 
 mod chain;
+mod keep_order;
 mod memory;
 mod parquet;
 mod segments;
 mod stream;
 
+pub use keep_order::InputOrderExec;
 pub use memory::MemoryScan;
 
 pub(crate) use chain::{Chain, Step, has_input_order, order_is_defined, scanned_files};
+pub(crate) use keep_order::{KeepInputOrder, store_in_one_partition};
 pub(crate) use memory::pin_input_order;
 pub(crate) use segments::{Interest, Page, Segments};

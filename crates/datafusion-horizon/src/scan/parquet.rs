@@ -283,12 +283,14 @@ impl Drop for ParquetScan {
 }
 
 impl RowGroup {
-    /// The source and file that read this row group, or just `rows` of it.
-    pub fn select(&self, rows: Option<Range<usize>>) -> (Arc<dyn FileSource>, PartitionedFile) {
+    /// The source and file that read this row group, or just these ascending `rows` of it.
+    pub fn select(&self, rows: Option<&[Range<usize>]>) -> (Arc<dyn FileSource>, PartitionedFile) {
         let mut access = ParquetAccessPlan::new_none(self.count);
         access.scan(self.index);
-        if let Some(rows) = rows.filter(|rows| rows.len() < self.rows) {
-            let selection = RowSelection::from_consecutive_ranges(std::iter::once(rows), self.rows);
+        if let Some(rows) =
+            rows.filter(|rows| rows.iter().map(Range::len).sum::<usize>() < self.rows)
+        {
+            let selection = RowSelection::from_consecutive_ranges(rows.iter().cloned(), self.rows);
             access.scan_selection(self.index, selection);
         }
         let mut file = self.file.as_ref().clone().with_extension(access);

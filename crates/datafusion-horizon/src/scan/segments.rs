@@ -6,11 +6,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
-use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::listing::{FileRange, PartitionedFile};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSource;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -25,6 +26,7 @@ use crate::HorizonOptions;
 
 /// A decoded batch of this size is still in the processor's cache when it is used.
 const DECODED_BATCH_BYTES: usize = 8 << 20;
+const RANGE_BYTES: i64 = 8 << 20;
 /// Batches being read are not reserved, so all threads' together take at most this part of a limit.
 const PARTS_OF_LIMIT: usize = 32;
 
@@ -142,6 +144,14 @@ impl Segments {
         self.batch_rows
     }
 
+    /// How many batches a segment should decode ahead of its reader: about all that it has.
+    pub(super) fn read_ahead(&self, segment: usize) -> usize {
+        match self.segments[segment].source {
+            Source::File(..) => 32,
+            _ => 4,
+        }
+    }
+
     /// Whether some segments are partitions of another operator. Those may feed one another, so
     /// they are read all at once.
     pub fn has_partitions(&self) -> bool {
@@ -171,14 +181,22 @@ impl Segments {
     }
 
     pub fn open(&self, segment: usize) -> Result<SendableRecordBatchStream> {
-        self.open_pages(segment, None)
+        self.open_part(segment, None, None)
     }
 
-    /// Opens a segment, or a run of its [`Self::pages`].
-    pub fn open_pages(
+    /// Whether [`Self::open_part`] can give any rows and columns of a segment.
+    pub fn is_addressable(&self, segment: usize) -> bool {
+        let Segment { source, steps, .. } = &self.segments[segment];
+        steps.is_empty()
+            && matches!(source, Source::RowGroup(config, _) if config.file_source.filter().is_none())
+    }
+
+    /// Opens a segment, a run of its [`Self::pages`], or any part of an addressable one.
+    pub fn open_part(
         &self,
         segment: usize,
-        rows: Option<Range<usize>>,
+        rows: Option<&[Range<usize>]>,
+        columns: Option<&[usize]>,
     ) -> Result<SendableRecordBatchStream> {
         let Segment { source, steps, .. } = &self.segments[segment];
         let context = Arc::clone(&self.context);
@@ -191,7 +209,13 @@ impl Segments {
                 config.open(0, context)?.boxed()
             }
             Source::RowGroup(config, group) => {
-                let (source, file) = group.select(rows);
+                let (mut source, file) = group.select(rows);
+                if let Some(columns) = columns {
+                    let projection = ProjectionExprs::from_indices(columns, &self.schema);
+                    source = source
+                        .try_pushdown_projection(&projection)?
+                        .unwrap_or(source);
+                }
                 let mut config = config.as_ref().clone();
                 (config.file_source, config.file_groups) =
                     (source, vec![FileGroup::new(vec![file])]);
@@ -256,6 +280,18 @@ fn memory_sources(
     sources.collect()
 }
 
+/// Cuts a byte range into short ones, so that reading in order still keeps every core busy. A file
+/// that DataFusion has not split may be one that cannot be.
+fn split_range(file: PartitionedFile) -> Vec<PartitionedFile> {
+    let Some(FileRange { start, end }) = file.range else {
+        return vec![file];
+    };
+    let starts = (start..end).step_by(RANGE_BYTES as usize);
+    starts
+        .map(|start| file.clone().with_range(start, end.min(start + RANGE_BYTES)))
+        .collect()
+}
+
 async fn file_sources(
     config: &FileScanConfig,
     steps: &[Step],
@@ -277,7 +313,7 @@ async fn file_sources(
     let template = Arc::new(template);
 
     let Some(parquet) = parquet else {
-        let sources = files.into_iter().map(|file| {
+        let sources = files.into_iter().flat_map(split_range).map(|file| {
             let summary = Summary {
                 file: Some((file.path().clone(), file.range().0)),
                 ..Summary::default()

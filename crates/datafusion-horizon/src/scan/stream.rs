@@ -9,9 +9,6 @@ use futures::stream::{self, StreamExt};
 
 use super::Segments;
 
-/// Batches that a segment decodes ahead of its reader: about one row group.
-const READ_AHEAD: usize = 4;
-
 impl Segments {
     /// All rows, in input order.
     pub fn into_stream(self) -> SendableRecordBatchStream {
@@ -51,7 +48,7 @@ impl Segments {
                 ));
             }
         };
-        let mut builder = RecordBatchReceiverStream::builder(schema, READ_AHEAD);
+        let mut builder = RecordBatchReceiverStream::builder(schema, self.read_ahead(segment));
         let sender = builder.tx();
         builder.spawn(async move {
             while let Some(batch) = batches.next().await {

@@ -30,6 +30,7 @@ pub use relation::JoinPlanner;
 use crate::HorizonOptions;
 use crate::copy::stage_copies;
 use crate::logical::{cast_to_timestamp, has_join};
+use crate::scan::store_in_one_partition;
 
 /// Parses any number of statements, which may use `HORIZON JOIN` and `ASOF JOIN`. Nothing runs.
 ///
@@ -102,7 +103,7 @@ pub async fn plan_statement(state: &SessionState, statement: Statement) -> Resul
     {
         prepare.fields.clear();
     }
-    stage_copies(reset_as_set(plan))
+    stage_copies(store_in_one_partition(reset_as_set(plan))?)
 }
 
 /// DataFusion resets only its own settings.

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array};
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::{max, min};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use crate::time::{nanos_per_tick, offset_nanos, ticks};
+use crate::time::{extent, nanos_per_tick, offset_nanos, ticks};
 
 /// Where a match lies relative to its target, the left time plus an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -44,10 +43,8 @@ pub fn left_scale(left_time: &DataType) -> i64 {
 pub fn left_times(column: &dyn Array, offsets: &[i64]) -> Result<Int64Array, ArrowError> {
     let times = ticks(column)?;
     let scale = left_scale(column.data_type());
-    for (time, offset) in [
-        (min(&times), offsets.first()),
-        (max(&times), offsets.last()),
-    ] {
+    let (least, greatest) = extent(&times).unzip();
+    for (time, offset) in [(least, offsets.first()), (greatest, offsets.last())] {
         let (Some(time), Some(&offset)) = (time, offset) else {
             continue;
         };
@@ -147,6 +144,32 @@ impl Clock {
         }
     }
 
+    /// The cut of each time plus each of a run of the offsets, time by time.
+    pub(super) fn cuts(&self, times: &[i64], offsets: &[i64]) -> Vec<i64> {
+        // Where the offsets are whole right ticks apart, one division serves a whole row.
+        let per_tick = self.right_nanos / self.target_nanos;
+        let steps = offsets.iter().map(|offset| {
+            let distance = offset.checked_sub(offsets[0])?;
+            (distance.checked_rem(per_tick)? == 0).then(|| distance / per_tick)
+        });
+        let steps = steps
+            .collect::<Option<Vec<_>>>()
+            .filter(|steps| steps.len() > 1 && per_tick > 1);
+        let mut cuts = targets(
+            times,
+            if steps.is_some() {
+                &offsets[..1]
+            } else {
+                offsets
+            },
+        );
+        self.cut_all(&mut cuts);
+        match steps {
+            Some(steps) => targets(&cuts, &steps),
+            None => cuts,
+        }
+    }
+
     /// One target's cut.
     pub fn cut(&self, target: i64) -> i64 {
         let mut cut = [target];
@@ -201,6 +224,19 @@ impl Clock {
     }
 }
 
-pub(super) fn saturate(value: i128) -> i64 {
+/// Each time plus each offset, time by time.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub fn targets(times: &[i64], offsets: &[i64]) -> Vec<i64> {
+    if let &[offset] = offsets {
+        return times.iter().map(|time| time + offset).collect();
+    }
+    let mut targets = Vec::with_capacity(times.len() * offsets.len());
+    for time in times {
+        targets.extend(offsets.iter().map(|offset| time + offset));
+    }
+    targets
+}
+
+fn saturate(value: i128) -> i64 {
     value.clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }

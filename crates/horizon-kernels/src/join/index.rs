@@ -8,7 +8,7 @@ use arrow::compute::take;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
-use super::clock::Clock;
+use super::clock::{Clock, targets};
 use super::rows::{KeyedRows, RightLayout};
 use super::time_index::{NO_ROW, TimeIndex};
 use crate::columns::{cast_to, column_size, concat_column};
@@ -95,11 +95,9 @@ impl RightIndex {
 
     /// The match of each left row at each offset, left row by left row, for [`Self::gather`].
     pub fn probe(&self, clock: &Clock, times: &[i64], ids: &[u32], offsets: &[i64]) -> UInt32Array {
-        let mut cuts = targets(times, offsets);
-        clock.cut_all(&mut cuts);
-        let mut found = Vec::new();
-        self.index
-            .find(ids, &cuts, clock.looks_forward(), &mut found);
+        let mut found = self
+            .index
+            .find(ids, &clock.cuts(times, offsets), clock.looks_forward());
         if clock.has_tolerance() {
             let right_times = self.index.times();
             for (at, target) in found.iter_mut().zip(targets(times, offsets)) {
@@ -109,7 +107,7 @@ impl RightIndex {
                 *at = if near { *at } else { NO_ROW };
             }
         }
-        let any_unmatched = found.iter().fold(0, |greatest, &at| at.max(greatest)) == NO_ROW;
+        let any_unmatched = found.iter().fold(false, |any, &at| any | (at == NO_ROW));
         let nulls = any_unmatched.then(|| {
             let matched = BooleanBuffer::collect_bool(found.len(), |pair| found[pair] != NO_ROW);
             found
@@ -164,17 +162,4 @@ impl RightIndex {
             .sum();
         columns + self.index.size() + self.keys.size() + self.rows.as_deref().map_or(0, size_of_val)
     }
-}
-
-/// Each time plus each offset, time by time.
-#[multiversion::multiversion(targets("x86_64+avx2"))]
-pub fn targets(times: &[i64], offsets: &[i64]) -> Vec<i64> {
-    if let &[offset] = offsets {
-        return times.iter().map(|time| time + offset).collect();
-    }
-    let mut targets = Vec::with_capacity(times.len() * offsets.len());
-    for time in times {
-        targets.extend(offsets.iter().map(|offset| time + offset));
-    }
-    targets
 }

@@ -1,6 +1,7 @@
 //! As-of matching: the sieve that drops right rows, the index of the rest, and its probe.
 
 mod clock;
+mod find;
 mod frame;
 mod index;
 mod prune;
@@ -12,8 +13,8 @@ mod sort;
 mod targets;
 mod time_index;
 
-pub use clock::{Clock, Comparison, left_scale, left_times};
-pub use index::{RightIndex, targets};
+pub use clock::{Clock, Comparison, left_scale, left_times, targets};
+pub use index::RightIndex;
 pub use prune::{Gap, Need, Witnesses};
 pub use rows::{KeyedRows, RightLayout, exclude_nulls};
 pub use scan::{ScanCounts, ScanMode, ScanOptions};

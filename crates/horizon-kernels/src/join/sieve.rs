@@ -96,6 +96,16 @@ impl Sieve {
             .map_or(0, |_| self.pairs() * Self::BYTES_PER_TARGET / 2)
     }
 
+    /// Whether so few rows will survive that their other columns are best read afterwards.
+    pub fn keeps_few(&self) -> bool {
+        const ROWS_PER_SURVIVOR: usize = 32;
+        self.pays()
+            && self
+                .options
+                .right_rows
+                .is_some_and(|rows| rows / ROWS_PER_SURVIVOR >= self.pairs())
+    }
+
     /// Whether the right is known to be large enough to be worth sieving.
     pub fn pays(&self) -> bool {
         let rows = self

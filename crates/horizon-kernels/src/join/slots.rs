@@ -5,7 +5,6 @@
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use super::index::targets;
 use super::targets::Targets;
 use super::time_index::TimeIndex;
 use crate::parallel::Workers;
@@ -29,8 +28,7 @@ impl Slots {
     pub fn new(left: &Targets) -> Self {
         let (times, ids) = left.by_time();
         let offsets = left.clock.offsets();
-        let mut cuts = targets(times, offsets);
-        left.clock.cut_all(&mut cuts);
+        let cuts = left.clock.cuts(times, offsets);
         let ids: Vec<u32> = ids
             .iter()
             .flat_map(|&id| offsets.iter().map(move |_| id))
@@ -53,7 +51,7 @@ impl Slots {
     pub fn sieve(&self, times: &[i64], ids: &[u32]) -> Vec<u32> {
         let invert = -i64::from(self.forward);
         let mut candidates = Vec::new();
-        let (mut earlier, mut slots) = (Vec::new(), Vec::new());
+        let mut earlier = Vec::new();
         // Newest first: in a sorted run, the first row to reach a slot then wins it.
         let blocks = times
             .chunks(BLOCK_ROWS)
@@ -64,7 +62,7 @@ impl Slots {
             // A row is at or before a cut when the tick before it is before the cut.
             earlier.clear();
             earlier.extend(times.iter().map(|time| time.saturating_sub(1)));
-            self.cuts.find(ids, &earlier, !self.forward, &mut slots);
+            let slots = self.cuts.find(ids, &earlier, !self.forward);
             for (row, (&time, &slot)) in times.iter().zip(&slots).enumerate().rev() {
                 let Some(nearest) = self.nearest.get(slot as usize) else {
                     continue;

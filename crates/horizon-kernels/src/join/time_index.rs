@@ -20,8 +20,8 @@ use crate::time::ascends;
 
 /// The position given where no row matches.
 pub(super) const NO_ROW: u32 = u32::MAX;
-/// Times compared at once: one 512-bit vector. Slices average 2 to 4 rows, so 98% fit.
-const WINDOW: usize = 8;
+/// Times compared at once. Slices average 2 to 4 rows, so 98% fit.
+pub(super) const WINDOW: usize = 8;
 /// Rows in one job of the build, between checks for cancellation.
 const JOB_ROWS: usize = 1 << 18;
 
@@ -31,10 +31,10 @@ pub(super) type KeyedTimes<'a> = (&'a [i64], &'a [u32]);
 pub(super) type Tiebreak<'a> = Option<&'a (dyn Fn(usize, usize) -> Ordering + Sync)>;
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Span {
+pub(super) struct Span {
     first_time: i64,
-    start: u32,
-    end: u32,
+    pub start: u32,
+    pub end: u32,
     last_slice: u32,
     shift: u32,
 }
@@ -45,23 +45,23 @@ impl Span {
     }
 
     #[inline(always)]
-    fn slice_of(&self, time: i64) -> usize {
+    pub fn slice_of(&self, time: i64) -> usize {
         let distance = time.max(self.first_time).wrapping_sub(self.first_time) as u64;
         (distance >> self.shift).min(self.last_slice.into()) as usize
     }
 }
 
 /// Where a key's directory begins. Each key has room for half its rows and three entries more.
-fn directory_start(key: usize, start: u32) -> usize {
+pub(super) fn directory_start(key: usize, start: u32) -> usize {
     start as usize / 2 + 3 * key
 }
 
 #[derive(Debug)]
 pub(super) struct TimeIndex {
-    spans: Vec<Span>,
-    directory: Vec<u32>,
+    pub(super) spans: Vec<Span>,
+    pub(super) directory: Vec<u32>,
     /// Followed by [`WINDOW`] entries of padding.
-    times: Vec<i64>,
+    pub(super) times: Vec<i64>,
 }
 
 impl TimeIndex {
@@ -132,64 +132,8 @@ impl TimeIndex {
             .map(|span| span.start as usize..span.end as usize)
     }
 
-    /// For each key in `ids` and each of its equal share of `cuts`, finds the last position at or
-    /// before the cut, or with `forward` the first after it, or else [`NO_ROW`].
-    pub fn find(&self, ids: &[u32], cuts: &[i64], forward: bool, found: &mut Vec<u32>) {
-        found.clear();
-        found.resize(cuts.len(), 0);
-        if !cuts.is_empty() {
-            find(self, ids, cuts, forward, found);
-        }
-    }
-
     pub fn size(&self) -> usize {
         size_of_val(&self.spans[..]) + size_of_val(&self.directory[..]) + size_of_val(self.times())
-    }
-}
-
-/// Runs in stages, each a short loop, so that many loads are in flight.
-#[multiversion::multiversion(targets("x86_64+avx512f+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
-fn find(index: &TimeIndex, ids: &[u32], cuts: &[i64], forward: bool, found: &mut [u32]) {
-    let width = cuts.len() / ids.len();
-    let mut lens = vec![0u32; cuts.len()];
-    let outputs = found
-        .chunks_exact_mut(width)
-        .zip(lens.chunks_exact_mut(width));
-    for ((&id, cuts), (starts, lens)) in ids.iter().zip(cuts.chunks_exact(width)).zip(outputs) {
-        let Some(span) = index.spans.get(id as usize) else {
-            continue;
-        };
-        let directory = &index.directory[directory_start(id as usize, span.start)..];
-        for ((&cut, start), len) in cuts.iter().zip(starts).zip(lens) {
-            let slice = span.slice_of(cut);
-            let end = directory[slice + 1];
-            *start = directory[slice];
-            *len = end - *start;
-        }
-    }
-    for ((&cut, position), &len) in cuts.iter().zip(found.iter_mut()).zip(&lens) {
-        let (times, len) = (&index.times[*position as usize..], len as usize);
-        *position += match times.first_chunk::<WINDOW>() {
-            Some(window) if len <= WINDOW => {
-                let mut passed = 0u32;
-                for (lane, &time) in window.iter().enumerate() {
-                    passed |= u32::from(time <= cut) << lane;
-                }
-                passed.trailing_ones().min(len as u32)
-            }
-            _ => times[..len].partition_point(|&time| time <= cut) as u32,
-        };
-    }
-    for (&id, found) in ids.iter().zip(found.chunks_exact_mut(width)) {
-        let span = index.spans.get(id as usize).copied().unwrap_or_default();
-        let (none, step) = if forward {
-            (span.end, 0)
-        } else {
-            (span.start, 1)
-        };
-        found
-            .iter_mut()
-            .for_each(|at| *at = if *at == none { NO_ROW } else { *at - step });
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod adaptive_scan;
 mod pruning;
+mod reuse;
 mod table;
 
 use std::collections::HashMap;

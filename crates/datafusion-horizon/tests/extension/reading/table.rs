@@ -58,3 +58,48 @@ async fn a_join_skips_the_frames_that_no_trade_needs() {
     let metrics = join(&context, &[(2_050, 1), (7_000, 3)], &quotes, ">=").await;
     assert_eq!(metrics.get("rows_read"), 300);
 }
+
+#[tokio::test]
+async fn a_stored_scan_keeps_the_order_of_its_ties() {
+    let (quotes, folder) = (vec![(5, 1); 4_000], tempfile::TempDir::new().unwrap());
+    // Long files come first, so that their rows would arrive last.
+    for (file, rows) in [0..3_000, 3_000..3_900, 3_900..3_990, 3_990..4_000]
+        .into_iter()
+        .enumerate()
+    {
+        let path = folder.path().join(format!("{file}.parquet"));
+        super::write_parquet(
+            &path,
+            &batch(&quotes[rows.clone()], rows.start),
+            Default::default(),
+        );
+    }
+    let created = &["CREATE TABLE quotes AS SELECT * FROM files WHERE id >= 0"][..];
+    let inserted = &[
+        "CREATE TABLE quotes (ts TIMESTAMP, symbol TEXT, id BIGINT)",
+        "INSERT INTO quotes SELECT * FROM files",
+    ];
+    for statements in [created, inserted] {
+        let context = context();
+        context
+            .register_parquet("files", folder.path().to_str().unwrap(), Default::default())
+            .await
+            .unwrap();
+        context
+            .horizon_sql("SET datafusion.execution.batch_size = 7")
+            .await
+            .unwrap();
+        for sql in statements {
+            context
+                .horizon_sql(sql)
+                .await
+                .unwrap()
+                .collect()
+                .await
+                .unwrap();
+        }
+        for operator in [">=", "<="] {
+            join(&context, &[(5, 1)], &quotes, operator).await;
+        }
+    }
+}
