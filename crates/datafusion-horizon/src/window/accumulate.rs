@@ -154,7 +154,6 @@ impl WindowFunction for Accumulate {
             args.first().map_or(0, |arg| arg.len()),
         )?;
         let mut results = Vec::new();
-        let mut ranges = Vec::new();
         for visit in visits {
             self.keys.visit(visit, |key| -> Result<()> {
                 if !visit.arrived.is_empty() {
@@ -167,8 +166,7 @@ impl WindowFunction for Accumulate {
                     None if self.growing => self.aggregate.create_accumulator()?,
                     None => self.aggregate.create_sliding_accumulator()?,
                 };
-                frames.for_each(visit, |start, end| ranges.push(start..end));
-                for frame in ranges.drain(..) {
+                for frame in frames.of(visit).map(|(start, end)| start..end) {
                     // As in DataFusion, rows are added before others are retracted.
                     let held = std::mem::replace(&mut key.frame, frame.clone());
                     feed(

@@ -12,8 +12,9 @@ use horizon_kernels::{cast_to, concat_column, rows_size};
 use super::keyer::Keyed;
 use super::run::{Flow, Run};
 
-/// A visit misses the cache a few times, which costs as much as a dozen rows.
-const ROWS_PER_KEY: usize = 32;
+/// A visit misses the cache and mispredicts its loops. With 32 rows a key, a moving average over
+/// 5,000 keys took half as long again.
+const ROWS_PER_KEY: usize = 128;
 /// A chunk of this many batches stays in the cache, and still dwarfs the cost of its tasks.
 pub(super) const MIN_BATCHES: usize = 8;
 /// A chunk of this many takes tens of milliseconds, which is how long a cancellation may wait.

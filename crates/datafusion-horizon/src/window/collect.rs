@@ -20,8 +20,8 @@ use super::run::{Flow, Run};
 use super::sort;
 
 /// About what one function keeps for a key with no rows, and for each row of its frame.
-const STATE_BYTES_PER_KEY: usize = 128;
-const STATE_BYTES_PER_ROW: usize = 40;
+const STATE_BYTES_PER_KEY: usize = 160;
+const STATE_BYTES_PER_ROW: usize = 20;
 
 /// `schema` with one more column.
 pub(super) fn extended(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef {

@@ -5,13 +5,14 @@ use arrow::datatypes::{DataType, i256};
 
 use super::Result;
 use super::cells::{Cells, DecimalCells, RowCells, WordCells};
-use super::folds::{Count, Covariance, Extreme, Variance};
+use super::floats::{Covariance, FloatSum, Variance};
+use super::folds::{Count, Extreme, FloatExtreme};
 use super::frame::Frame;
 use super::function::WindowFunction;
 use super::pick::{Choice, Pick};
 use super::rank::{Rank, RowNumber};
 use super::sliding::Sliding;
-use super::sums::{ExactSum, FloatSum};
+use super::sums::ExactSum;
 use super::words::Words;
 
 /// A 128-bit sum of decimals this long has room for four more places and a billion rows.
@@ -149,6 +150,12 @@ impl Builtin {
             Self::Deviation(of) => Sliding::boxed(Variance { of, root: true }, growing),
             Self::Covariance(of) => Sliding::boxed(Covariance(Some(of)), growing),
             Self::Correlation => Sliding::boxed(Covariance(None), growing),
+            Self::Min if result.is_floating() => {
+                Sliding::boxed(FloatExtreme::<false>(result.clone()), growing)
+            }
+            Self::Max if result.is_floating() => {
+                Sliding::boxed(FloatExtreme::<true>(result.clone()), growing)
+            }
             Self::RowNumber => Box::new(RowNumber),
             Self::Rank { dense } => Box::new(Rank::new(dense)),
             Self::Min | Self::Max | Self::Nth { .. } | Self::Shift { .. } => match result {

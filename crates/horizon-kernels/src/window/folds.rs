@@ -1,28 +1,21 @@
-//! Counts, extremes and moments.
+//! Counts and extremes.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
-use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::datatypes::Float64Type;
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::DataType;
 
 use super::Result;
-use super::builtin::Statistic;
-use super::cells::Cells;
+use super::cells::{Cells, WordCells};
 use super::sliding::Fold;
-
-pub(super) fn floats(column: &ArrayRef) -> ScalarBuffer<f64> {
-    column.as_primitive::<Float64Type>().values().clone()
-}
-
-pub(super) fn float_column(values: Vec<f64>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-    Ok(Arc::new(Float64Array::new(values.into(), nulls)))
-}
+use super::words::Words;
 
 pub(super) struct Count;
 
 impl Fold for Count {
+    type Item = bool;
     type Partial = i64;
     type Input = ();
     type Value = i64;
@@ -31,12 +24,16 @@ impl Fold for Count {
         Ok(())
     }
 
-    fn lift(_: &(), rows: Range<usize>) -> impl Iterator<Item = i64> {
-        rows.map(|_| 1)
+    fn items(_: &(), rows: Range<usize>) -> impl Iterator<Item = bool> {
+        rows.map(|_| true)
     }
 
-    fn combine(earlier: &i64, later: &i64) -> i64 {
-        earlier + later
+    fn add(count: i64, counts: &bool) -> i64 {
+        count + i64::from(*counts)
+    }
+
+    fn combine(a: &i64, b: &i64) -> i64 {
+        a + b
     }
 
     fn finish(&self, count: i64) -> Option<i64> {
@@ -51,6 +48,7 @@ impl Fold for Count {
 pub(super) struct Extreme<C, const MAX: bool>(pub C);
 
 impl<C: Cells, const MAX: bool> Fold for Extreme<C, MAX> {
+    type Item = Option<C::Cell>;
     type Partial = Option<C::Cell>;
     type Input = C::Column;
     type Value = C::Cell;
@@ -59,16 +57,21 @@ impl<C: Cells, const MAX: bool> Fold for Extreme<C, MAX> {
         self.0.read(&args[0])
     }
 
-    fn lift(input: &C::Column, rows: Range<usize>) -> impl Iterator<Item = Self::Partial> {
+    fn items(input: &C::Column, rows: Range<usize>) -> impl Iterator<Item = Self::Item> {
         C::get(input, rows).map(Some)
     }
 
     #[inline(always)]
-    fn combine(earlier: &Self::Partial, later: &Self::Partial) -> Self::Partial {
-        match (earlier.clone(), later.clone()) {
+    fn add(partial: Self::Partial, item: &Self::Item) -> Self::Partial {
+        match (partial, item.clone()) {
             (Some(a), Some(b)) => Some(if MAX { a.max(b) } else { a.min(b) }),
             (a, b) => a.or(b),
         }
+    }
+
+    #[inline(always)]
+    fn combine(a: &Self::Partial, b: &Self::Partial) -> Self::Partial {
+        Self::add(a.clone(), b)
     }
 
     fn finish(&self, partial: Self::Partial) -> Option<C::Cell> {
@@ -84,147 +87,41 @@ impl<C: Cells, const MAX: bool> Fold for Extreme<C, MAX> {
     }
 }
 
-/// A count, a mean and the sum of squared deviations from it. Chan's formula combines two from the
-/// difference of their means, which is exactly 0 for a flat series.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Moments {
-    count: f64,
-    mean: f64,
-    squares: f64,
+/// [`Extreme`] for floats, in half the room and without a branch. Each becomes a number that is
+/// greater the more extreme it is. 0 is NULL, and the one NaN that would be 0 changes its payload.
+pub(super) struct FloatExtreme<const MAX: bool>(pub DataType);
+
+impl<const MAX: bool> FloatExtreme<MAX> {
+    const FLIP: i64 = if MAX { i64::MIN } else { i64::MAX };
 }
 
-impl Moments {
-    fn of(value: f64) -> Self {
-        Self {
-            count: 1.0,
-            mean: value,
-            squares: 0.0,
-        }
+impl<const MAX: bool> Fold for FloatExtreme<MAX> {
+    type Item = u64;
+    type Partial = u64;
+    type Input = Words;
+    type Value = i64;
+
+    fn read(&mut self, args: &[ArrayRef]) -> Result<Words> {
+        Words::of(&args[0])
     }
 
-    #[inline(always)]
-    fn combine(&self, later: &Self) -> Self {
-        if self.count == 0.0 {
-            return *later;
-        }
-        if later.count == 0.0 {
-            return *self;
-        }
-        let count = self.count + later.count;
-        let gap = later.mean - self.mean;
-        let shift = gap * (later.count / count);
-        Self {
-            count,
-            mean: self.mean + shift,
-            squares: self.squares + later.squares + gap * shift * self.count,
-        }
-    }
-}
-
-impl Statistic {
-    #[inline(always)]
-    fn divide(self, total: f64, count: f64) -> Option<f64> {
-        let divisor = count - f64::from(self == Self::Sample);
-        (divisor > 0.0).then(|| total / divisor)
-    }
-}
-
-pub(super) struct Variance {
-    pub of: Statistic,
-    pub root: bool,
-}
-
-impl Fold for Variance {
-    type Partial = Moments;
-    type Input = ScalarBuffer<f64>;
-    type Value = f64;
-
-    fn read(&mut self, args: &[ArrayRef]) -> Result<Self::Input> {
-        Ok(floats(&args[0]))
+    fn items(input: &Words, rows: Range<usize>) -> impl Iterator<Item = u64> {
+        WordCells::get(input, rows).map(|word| ((word ^ Self::FLIP) as u64).max(1))
     }
 
-    fn lift(input: &Self::Input, rows: Range<usize>) -> impl Iterator<Item = Moments> {
-        input[rows].iter().copied().map(Moments::of)
+    fn add(partial: u64, item: &u64) -> u64 {
+        partial.max(*item)
     }
 
-    #[inline(always)]
-    fn combine(earlier: &Moments, later: &Moments) -> Moments {
-        earlier.combine(later)
+    fn combine(a: &u64, b: &u64) -> u64 {
+        *a.max(b)
     }
 
-    #[inline(always)]
-    fn finish(&self, moments: Moments) -> Option<f64> {
-        self.of.divide(moments.squares, moments.count)
+    fn finish(&self, partial: u64) -> Option<i64> {
+        (partial != 0).then_some(partial as i64 ^ Self::FLIP)
     }
 
-    fn build(&self, mut values: Vec<f64>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        if self.root {
-            values.iter_mut().for_each(|value| *value = value.sqrt());
-        }
-        float_column(values, nulls)
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct CoMoments {
-    x: Moments,
-    y: Moments,
-    products: f64,
-}
-
-/// A covariance or, without a statistic, the correlation.
-pub(super) struct Covariance(pub Option<Statistic>);
-
-impl Fold for Covariance {
-    type Partial = CoMoments;
-    type Input = [ScalarBuffer<f64>; 2];
-    type Value = f64;
-
-    fn read(&mut self, args: &[ArrayRef]) -> Result<Self::Input> {
-        Ok([floats(&args[0]), floats(&args[1])])
-    }
-
-    fn lift([x, y]: &Self::Input, rows: Range<usize>) -> impl Iterator<Item = CoMoments> {
-        rows.map(|row| CoMoments {
-            x: Moments::of(x[row]),
-            y: Moments::of(y[row]),
-            products: if x[row].is_finite() && y[row].is_finite() {
-                0.0
-            } else {
-                f64::NAN
-            },
-        })
-    }
-
-    #[inline(always)]
-    fn combine(a: &CoMoments, b: &CoMoments) -> CoMoments {
-        let mut products = a.products + b.products;
-        if a.x.count > 0.0 && b.x.count > 0.0 {
-            let weight = a.x.count * (b.x.count / (a.x.count + b.x.count));
-            products += (b.x.mean - a.x.mean) * (b.y.mean - a.y.mean) * weight;
-        }
-        CoMoments {
-            x: a.x.combine(&b.x),
-            y: a.y.combine(&b.y),
-            products,
-        }
-    }
-
-    fn finish(&self, CoMoments { x, y, products }: CoMoments) -> Option<f64> {
-        if let Some(statistic) = self.0 {
-            return statistic.divide(products, x.count);
-        }
-        // As in DataFusion: NaN if both sides hold one, NULL if one does or is flat.
-        match (x.mean.is_nan(), y.mean.is_nan()) {
-            (true, true) => Some(f64::NAN),
-            (false, false) if x.squares != 0.0 && y.squares != 0.0 => {
-                Some((products / x.squares.sqrt() / y.squares.sqrt()).clamp(-1.0, 1.0))
-            }
-            _ => None,
-        }
-    }
-
-    fn build(&self, values: Vec<f64>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        float_column(values, nulls)
+    fn build(&self, values: Vec<i64>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        Words::build(values, nulls, &self.0)
     }
 }

@@ -55,22 +55,24 @@ pub enum Frames {
 }
 
 impl Frames {
-    /// Calls `each` with the start and end of each frame of the visit.
+    /// The start and end of each frame of the visit.
     #[inline(always)]
-    pub fn for_each(&self, visit: &Visit, mut each: impl FnMut(u64, u64)) {
-        // One loop, so that `each` is inlined. The branch never changes.
-        for result in 0..visit.results() {
-            let (start, end) = match self {
-                Self::Sliding { start, end } => {
-                    let row = visit.done as i64 + result as i64;
-                    let bound =
-                        |distance: i64| (row + distance).max(0).min(visit.rows as i64) as u64;
-                    (bound(*start), bound(*end))
-                }
-                Self::Listed(frames) => frames[visit.output + result],
-            };
-            each(start, end);
-        }
+    pub fn of(&self, visit: &Visit) -> impl Iterator<Item = (u64, u64)> {
+        let (listed, from, to) = match self {
+            Self::Sliding { start, end } => {
+                (&[][..], visit.done as i64 + start, visit.done as i64 + end)
+            }
+            Self::Listed(frames) => (&frames[visit.output..], 0, 0),
+        };
+        let rows = visit.rows as i64;
+        // One iterator for both, so that its consumer is inlined once. The branch never changes.
+        (0..visit.results()).map(move |result| {
+            let bound = |first: i64| (first + result as i64).max(0).min(rows) as u64;
+            listed
+                .get(result)
+                .copied()
+                .unwrap_or_else(|| (bound(from), bound(to)))
+        })
     }
 }
 
@@ -169,11 +171,14 @@ impl<T: Default> Output<T> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, value: Option<T>) {
-        if value.is_none() {
-            self.nulls.push(self.values.len());
-        }
-        self.values.push(value.unwrap_or_default());
+    pub fn extend(&mut self, results: impl Iterator<Item = Option<T>>) {
+        let (first, nulls) = (self.values.len(), &mut self.nulls);
+        self.values.extend(results.enumerate().map(|(at, result)| {
+            result.unwrap_or_else(|| {
+                nulls.push(first + at);
+                T::default()
+            })
+        }));
     }
 
     pub fn finish(self) -> (Vec<T>, Option<NullBuffer>) {

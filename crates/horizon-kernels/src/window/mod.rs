@@ -13,6 +13,7 @@
 
 mod builtin;
 mod cells;
+mod floats;
 mod folds;
 mod frame;
 mod function;

@@ -10,6 +10,7 @@ use arrow::row::{RowConverter, SortField};
 
 use super::Result;
 use super::words::Codes;
+use crate::ascends;
 
 /// What a check found in one batch.
 #[derive(Debug, PartialEq)]
@@ -77,6 +78,14 @@ impl OrderCheck {
                     return Ok(walk(latest, ids, repeat_n(0, rows), starts));
                 }
                 let codes = codes(0)?;
+                if let (None, None, Some(values @ [first, .., last])) =
+                    (ids, &starts, codes.as_stored())
+                    && latest[0] <= i128::from(*first)
+                    && ascends(values)
+                {
+                    latest[0] = (*last).into();
+                    return Ok(Verdict::Ordered);
+                }
                 match codes.plain() {
                     Some(plain) => walk(latest, ids, plain.map(i128::from), starts),
                     None => walk(latest, ids, (0..rows).map(|row| codes.get(row)), starts),

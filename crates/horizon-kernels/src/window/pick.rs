@@ -154,7 +154,7 @@ impl<C: Cells> WindowFunction for Pick<C> {
 
                 let count = key.cells.end();
                 let (mut start, mut end) = (key.start, key.end);
-                frames.for_each(visit, |first_row, end_row| {
+                output.extend(frames.of(visit).map(|(first_row, end_row)| {
                     if ignore_nulls {
                         while !growing && start < count && *key.rows.at(start) < first_row {
                             start += 1;
@@ -165,12 +165,12 @@ impl<C: Cells> WindowFunction for Pick<C> {
                     } else {
                         (start, end) = (first_row, end_row.min(count));
                     }
-                    output.push(match nth {
+                    match nth {
                         _ if reach == 0 || end - start < reach => self.default.clone(),
                         ..0 => key.cells.at(end - reach).clone(),
                         _ => key.cells.at(start + reach - 1).clone(),
-                    });
-                });
+                    }
+                }));
                 (key.start, key.end) = (start, end);
                 key.cells.forget_before(if nth < 0 {
                     start.max(end.saturating_sub(reach))

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::take;
+use arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
+use arrow::compute::{SortOptions, partition, take};
 use arrow::datatypes::DataType;
 
 use super::Result;
@@ -12,6 +12,9 @@ use crate::KeyEncoder;
 /// Counting costs a slot for every known key. Beyond this many a row, sorting the rows is cheaper,
 /// and keeps the cost of a batch independent of the keys that it does not touch.
 const MAX_COUNTERS_PER_ROW: usize = 8;
+
+/// Setting up a comparison costs as much as hashing a few dozen rows.
+const MIN_ROWS_TO_COMPARE: usize = 64;
 
 /// Gives keys dense ids, and brings each key's rows together with one permutation.
 ///
@@ -31,6 +34,11 @@ impl LinearSearcher {
     /// The id of each row's key. A key keeps its id until [`Self::clear`].
     pub fn identify(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
+        if is_one_key(keys, rows)? {
+            let first: Vec<_> = keys.iter().map(|key| key.slice(0, 1)).collect();
+            self.encoder.intern(&first, 1, &mut ids)?;
+            return Ok(vec![ids[0]; rows]);
+        }
         self.encoder.intern(keys, rows, &mut ids)?;
         Ok(ids)
     }
@@ -95,6 +103,23 @@ impl LinearSearcher {
     pub fn size(&self) -> usize {
         self.encoder.size()
     }
+}
+
+/// Whether a long batch has one key, as most do in a file sorted by symbol. Comparing neighbours is
+/// several times faster than hashing, but not than looking up a dictionary's codes.
+fn is_one_key(keys: &[ArrayRef], rows: usize) -> Result<bool> {
+    let is_flat = |key: &ArrayRef| {
+        key.data_type().is_integer() || key.data_type().is_temporal() || key.data_type().is_string()
+    };
+    if rows < MIN_ROWS_TO_COMPARE || keys.is_empty() || !keys.iter().all(is_flat) {
+        return Ok(false);
+    }
+    for key in keys {
+        if make_comparator(key, key, SortOptions::default())?(0, rows - 1).is_ne() {
+            return Ok(false);
+        }
+    }
+    Ok(partition(keys)?.len() == 1)
 }
 
 /// Rows grouped by key: one slice for each key, in the order of the ids, each in arrival order.

@@ -1,4 +1,4 @@
-//! Sums and averages.
+//! Exact sums and averages.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -12,40 +12,8 @@ use arrow::datatypes::{DataType, Decimal256Type, i256};
 use arrow::error::ArrowError;
 
 use super::Result;
-use super::folds::{float_column, floats};
 use super::sliding::Fold;
 use super::words::{Codes, retype};
-
-pub(super) struct FloatSum<const AVERAGE: bool>;
-
-impl<const AVERAGE: bool> Fold for FloatSum<AVERAGE> {
-    /// The sum and the count, which one vector addition combines.
-    type Partial = [f64; 2];
-    type Input = ScalarBuffer<f64>;
-    type Value = f64;
-
-    fn read(&mut self, args: &[ArrayRef]) -> Result<Self::Input> {
-        Ok(floats(&args[0]))
-    }
-
-    fn lift(input: &Self::Input, rows: Range<usize>) -> impl Iterator<Item = [f64; 2]> {
-        input[rows].iter().map(|&value| [value, 1.0])
-    }
-
-    #[inline(always)]
-    fn combine(earlier: &[f64; 2], later: &[f64; 2]) -> [f64; 2] {
-        [earlier[0] + later[0], earlier[1] + later[1]]
-    }
-
-    #[inline(always)]
-    fn finish(&self, [sum, count]: [f64; 2]) -> Option<f64> {
-        (count > 0.0).then(|| if AVERAGE { sum / count } else { sum })
-    }
-
-    fn build(&self, values: Vec<f64>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        float_column(values, nulls)
-    }
-}
 
 /// An integer so much wider than the column that only a frame's own sum can be too large.
 pub(super) trait Wide: ArrowNativeTypeOp {
@@ -110,6 +78,7 @@ impl<W> ExactSum<W> {
 }
 
 impl<W: Wide> Fold for ExactSum<W> {
+    type Item = (W, u64);
     type Partial = (W, u64);
     type Input = Integers;
     type Value = W;
@@ -130,7 +99,7 @@ impl<W: Wide> Fold for ExactSum<W> {
         ))
     }
 
-    fn lift(input: &Integers, rows: Range<usize>) -> impl Iterator<Item = (W, u64)> {
+    fn items(input: &Integers, rows: Range<usize>) -> impl Iterator<Item = (W, u64)> {
         rows.map(move |row| match input {
             Integers::Coded(codes, bias) => (W::widen(codes.get(row).wrapping_add(*bias)), 1),
             Integers::Widest(values) => (W::from_i256(values[row]), 1),
@@ -138,15 +107,20 @@ impl<W: Wide> Fold for ExactSum<W> {
     }
 
     #[inline(always)]
-    fn combine(earlier: &(W, u64), later: &(W, u64)) -> (W, u64) {
-        let sum = earlier.0.add_wrapping(later.0);
-        let wrapped = sum.is_lt(earlier.0) != later.0.is_lt(W::ZERO);
+    fn add(partial: (W, u64), item: &(W, u64)) -> (W, u64) {
+        Self::combine(&partial, item)
+    }
+
+    #[inline(always)]
+    fn combine(a: &(W, u64), b: &(W, u64)) -> (W, u64) {
+        let sum = a.0.add_wrapping(b.0);
+        let wrapped = sum.is_lt(a.0) != b.0.is_lt(W::ZERO);
         (
             sum,
             if wrapped {
                 OVERFLOWED
             } else {
-                earlier.1.saturating_add(later.1)
+                a.1.saturating_add(b.1)
             },
         )
     }

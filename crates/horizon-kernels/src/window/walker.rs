@@ -179,9 +179,9 @@ impl CodedWalker {
                     None => last + i128::from(i128::from(key.last_ordinal) < watermark),
                 };
                 let reach = |row| self.end.apply(*key.codes.at(row));
-                // Most frames close at once, and the latest rows are the ones in the cache.
+                // Most frames close at once, so count the open ones, where ends cannot move back.
                 let mut closed = key.closed;
-                if matches!(self.end, Step::Fixed(by) if by <= 0) {
+                if matches!(self.end, Step::Fixed(_)) {
                     let open = (closed..visit.rows)
                         .rev()
                         .take_while(|&row| row >= visit.first_new() && reach(row) >= known)
@@ -210,6 +210,7 @@ impl CodedWalker {
     }
 
     fn frames(&mut self, visits: &[Visit]) -> Vec<(u64, u64)> {
+        let ends_at_peers = self.end == Step::Fixed(0);
         let mut frames = Vec::with_capacity(visits.iter().map(Visit::results).sum());
         for visit in visits {
             self.keys.visit(visit, |key| {
@@ -220,8 +221,14 @@ impl CodedWalker {
                     codes[index(visit.done)..index(visit.ready)]
                         .iter()
                         .map(|&code| {
-                            let to = self.end.apply(code);
-                            end = advance(codes, end, |code| code <= to);
+                            if ends_at_peers {
+                                while codes.get(end).is_some_and(|&next| next <= code) {
+                                    end += 1;
+                                }
+                            } else {
+                                let to = self.end.apply(code);
+                                end = advance(codes, end, |code| code <= to);
+                            }
                             let Some(step) = &self.start else {
                                 return (0, first + end as u64);
                             };
@@ -248,16 +255,8 @@ impl CodedWalker {
 /// The first index from `at` whose code is not `passed`.
 #[inline(always)]
 fn advance(codes: &[i128], mut at: usize, passed: impl Fn(i128) -> bool) -> usize {
-    // A frame's end moves by a small and unpredictable number of rows: count four without a branch.
-    while let Some(four) = codes.get(at..at + 4) {
-        let count: usize = four.iter().map(|&code| usize::from(passed(code))).sum();
-        at += count;
-        if count < 4 {
-            return at;
-        }
+    while codes.get(at).is_some_and(|&code| passed(code)) {
+        at += 1;
     }
-    at + codes[at..]
-        .iter()
-        .map(|&code| usize::from(passed(code)))
-        .sum::<usize>()
+    at
 }

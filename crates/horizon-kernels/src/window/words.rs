@@ -151,6 +151,25 @@ impl Codes {
         }
     }
 
+    /// The codes, if they are the column's own values: ascending times or integers.
+    pub fn as_stored(&self) -> Option<&[i64]> {
+        match (&self.values, &self.nulls, self.reverse) {
+            (
+                Values::Words(Words {
+                    bits,
+                    twist:
+                        Twist {
+                            always: 0,
+                            if_negative: 0,
+                        },
+                }),
+                None,
+                0,
+            ) => Some(bits),
+            _ => None,
+        }
+    }
+
     /// The codes without a branch for each row, if they are all words.
     pub fn plain(&self) -> Option<impl Iterator<Item = i64> + Clone> {
         let (Values::Words(words), None) = (&self.values, &self.nulls) else {

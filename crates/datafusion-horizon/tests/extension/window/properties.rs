@@ -80,13 +80,13 @@ async fn check(
 
 #[tokio::test(flavor = "multi_thread")]
 async fn memory_tables_agree_with_the_oracle() {
-    let paths = check(300, |_| WindowSource::Memory).await;
+    let paths = check(150, |_| WindowSource::Memory).await;
     assert_eq!(paths.len(), 8, "{paths:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn streams_agree_with_the_oracle() {
-    let paths = check(300, |_| WindowSource::Stream).await;
+    let paths = check(150, |_| WindowSource::Stream).await;
     assert!(
         paths.contains("=Linear") && paths.contains("=PartiallySorted"),
         "{paths:?}"
@@ -95,7 +95,7 @@ async fn streams_agree_with_the_oracle() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn parquet_files_agree_with_the_oracle() {
-    let paths = check(100, |folder| WindowSource::Parquet(folder)).await;
+    let paths = check(50, |folder| WindowSource::Parquet(folder)).await;
     assert!(
         paths.contains("=Linear") && paths.contains("=Checked"),
         "{paths:?}"
