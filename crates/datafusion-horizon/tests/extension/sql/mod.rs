@@ -3,6 +3,7 @@
 mod dataframe;
 mod hosts;
 mod limits;
+mod mangled;
 mod plans;
 mod real_ticks;
 mod references;
