@@ -15,7 +15,7 @@ use crate::date_trunc::speed_up_date_trunc;
 use crate::join::FuseAggregate;
 use crate::logical::{HorizonQueryPlanner, PruneJoinOutput, PushFiltersPastJoins};
 use crate::scan::KeepInputOrder;
-use crate::sql::{JoinPlanner, parse_one, plan_statement};
+use crate::sql::{JoinPlanner, plan_sql};
 use crate::window::{ExposeWindowFilters, InstallWindows, ReplaceSortedWindows};
 
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -60,8 +60,7 @@ impl HorizonExt for SessionContext {
     }
 
     async fn horizon_plan(&self, sql: &str) -> Result<LogicalPlan> {
-        let state = self.state();
-        plan_statement(&state, parse_one(&state, sql)?).await
+        plan_sql(&self.state(), sql).await
     }
 }
 

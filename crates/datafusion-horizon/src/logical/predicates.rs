@@ -81,6 +81,13 @@ impl Predicates {
                 );
             }
         }
+        let keys = sorted.keys.iter().flat_map(|key| [&key.left, &key.right]);
+        for expr in keys.chain(&sorted.left_filters) {
+            check_computable(expr, false)?;
+        }
+        for expr in &sorted.right_filters {
+            check_computable(expr, true)?;
+        }
         Ok(sorted)
     }
 
@@ -119,6 +126,22 @@ impl Predicates {
         }
         Ok(())
     }
+}
+
+/// Keys and left predicates become projections, where DataFusion runs fewer subqueries than in filters.
+fn check_computable(expr: &Expr, is_filter: bool) -> Result<()> {
+    expr.apply(|part| match part {
+        Expr::AggregateFunction(_) | Expr::WindowFunction(_) => plan_err!(
+            "ON cannot hold an aggregate or window function, as `{}` does; compute it in a subquery",
+            expr.human_display()
+        ),
+        Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_) if !is_filter => plan_err!(
+            "in ON, only a predicate on the right table can test a subquery's rows, unlike `{expr}`; \
+             move it to WHERE, or LEFT JOIN the subquery first and test its column"
+        ),
+        _ => Ok(TreeNodeRecursion::Continue),
+    })?;
+    Ok(())
 }
 
 pub fn compares_times(predicate: &Expr, sides: [&DFSchema; 2]) -> bool {

@@ -23,7 +23,7 @@ use datafusion::sql::parser::{DFParserBuilder, Statement};
 use sqlparser::ast;
 use sqlparser::dialect::{Dialect, dialect_from_str};
 use sqlparser::parser::ParserError;
-use sqlparser::tokenizer::Tokenizer;
+use sqlparser::tokenizer::{Location, Tokenizer};
 
 pub use relation::JoinPlanner;
 
@@ -36,6 +36,11 @@ use crate::scan::store_in_one_partition;
 ///
 /// The state gives the dialect and the names of the aggregate functions.
 pub fn parse_sql(state: &SessionState, sql: &str) -> Result<Vec<Statement>> {
+    Ok(parse(state, sql)?.0)
+}
+
+/// The statements, and the place of a `HORIZON JOIN` in them that has no offsets.
+fn parse(state: &SessionState, sql: &str) -> Result<(Vec<Statement>, Option<Location>)> {
     let dialect = dialect(state)?;
     let written = Tokenizer::new(dialect.as_ref(), sql).tokenize_with_location();
     let rewritten = tokens::rewrite(written.map_err(ParserError::from)?, dialect.as_ref())?;
@@ -44,19 +49,24 @@ pub fn parse_sql(state: &SessionState, sql: &str) -> Result<Vec<Statement>> {
         .with_recursion_limit(state.config_options().sql_parser.recursion_limit.get())
         .build()?
         .parse_statements();
-    let mut statements = Vec::from(match (parsed, rewritten.without_offsets) {
-        (Err(error), Some(place)) => Err(error.context(format!(
-            "HORIZON JOIN{place} has no offsets; after its last right table write \
-             RANGE FROM 0s TO 30s STEP 5s AS h, or LIST (0, 1s, 5s) AS h"
-        ))),
-        (parsed, _) => parsed,
-    }?);
+    let mut statements = Vec::from(parsed.map_err(|error| hint(error, rewritten.without_offsets))?);
     if rewritten.has_join {
         for parsed in &mut statements {
             statement::complete(parsed, state);
         }
     }
-    Ok(statements)
+    Ok((statements, rewritten.without_offsets))
+}
+
+/// Without offsets, `HORIZON` is an alias. If the query then fails, that was hardly the intent.
+fn hint(error: DataFusionError, without_offsets: Option<Location>) -> DataFusionError {
+    let Some(place) = without_offsets else {
+        return error;
+    };
+    error.context(format!(
+        "HORIZON JOIN{place} has no offsets; after its last right table write \
+         RANGE FROM 0s TO 30s STEP 5s AS h, or LIST (0, 1s, 5s) AS h"
+    ))
 }
 
 /// Rewrites SQL text into the spelling that [`SessionContext::sql`] parses, for hosts that call it
@@ -126,10 +136,13 @@ fn reset_as_set(plan: LogicalPlan) -> LogicalPlan {
     plan
 }
 
-/// Parses text that must hold exactly one statement.
-pub fn parse_one(state: &SessionState, sql: &str) -> Result<Statement> {
-    match <[Statement; 1]>::try_from(parse_sql(state, sql)?) {
-        Ok([statement]) => Ok(statement),
+/// Plans text that must hold exactly one statement.
+pub async fn plan_sql(state: &SessionState, sql: &str) -> Result<LogicalPlan> {
+    let (statements, without_offsets) = parse(state, sql)?;
+    match <[Statement; 1]>::try_from(statements) {
+        Ok([statement]) => plan_statement(state, statement)
+            .await
+            .map_err(|error| hint(error, without_offsets)),
         Err(none) if none.is_empty() => {
             plan_err!("No SQL statements were provided in the query string")
         }

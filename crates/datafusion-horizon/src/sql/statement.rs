@@ -2,7 +2,7 @@
 
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
-use sqlparser::ast::{Ident, OrderByKind, Query, Select, SetExpr, Value};
+use sqlparser::ast::{Ident, OrderByKind, Query, Select, SetExpr, TableAlias, TableFactor, Value};
 
 use super::grouping::add_implicit_keys;
 use super::ordered::RightSources;
@@ -54,6 +54,24 @@ pub fn to_sql(mut statement: Statement) -> String {
     statement.to_string()
 }
 
+/// The sides of our joins share column names, and DataFusion tells those apart only by a table's.
+fn name_subquery(table: &mut TableFactor, unnamed: &mut usize) {
+    if let TableFactor::Derived {
+        alias: alias @ None,
+        ..
+    } = table
+    {
+        *unnamed += 1;
+        let name = Ident::new(format!("subquery_{unnamed}"));
+        *alias = Some(TableAlias {
+            explicit: true,
+            name,
+            columns: vec![],
+            at: None,
+        });
+    }
+}
+
 struct Completer<'a> {
     state: &'a SessionState,
     right_sources: RightSources,
@@ -66,12 +84,17 @@ impl Completer<'_> {
                 self.right_sources.add(&mut table.clone());
             }
         }
-        // A relation planner sees a join only if it is in parentheses.
+        let mut unnamed = 0;
         for item in &mut select.from {
-            if item.joins.iter().any(is_ours) {
-                item.relation =
-                    parenthesised(item.relation.clone(), std::mem::take(&mut item.joins));
+            if !item.joins.iter().any(is_ours) {
+                continue;
             }
+            let joined = item.joins.iter_mut().map(|join| &mut join.relation);
+            for table in [&mut item.relation].into_iter().chain(joined) {
+                name_subquery(table, &mut unnamed);
+            }
+            // A relation planner sees a join only if it is in parentheses.
+            item.relation = parenthesised(item.relation.clone(), std::mem::take(&mut item.joins));
         }
     }
 

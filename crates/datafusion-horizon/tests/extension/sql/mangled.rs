@@ -23,12 +23,20 @@ async fn a_word_dropped_doubled_or_swapped_or_a_query_cut_short() {
             let (before, from, after) = (&words[..at], &words[at..], &words[at + 1..]);
             let mut swapped = words.clone();
             swapped.swap(at - 1, at);
-            for slip in [[before, after].concat(), [&words[..=at], from].concat(), swapped, before.to_vec()] {
+            for slip in [
+                [before, after].concat(),
+                [&words[..=at], from].concat(),
+                swapped,
+                before.to_vec(),
+            ] {
                 let sql = slip.join(" ");
                 match async { ctx.horizon_sql(&sql).await?.collect().await }.await {
                     Ok(_) => answers += 1,
                     Err(error) => {
-                        assert!(!matches!(error.find_root(), DataFusionError::Internal(_)), "{sql}: {error}");
+                        assert!(
+                            !matches!(error.find_root(), DataFusionError::Internal(_)),
+                            "{sql}: {error}"
+                        );
                         errors += 1;
                     }
                 }
