@@ -89,7 +89,7 @@ impl Listing {
         folder: ListingTableUrl,
         path: &str,
     ) -> Result<Self> {
-        let mut files: Vec<_> = store.list(Some(folder.prefix())).try_collect().await?;
+        let (mut files, complete) = candidates(&store, &folder).await?;
         files.retain(|file| file.size > 0 && format_of(file).0.is_some() && holds(&folder, file));
         files.sort_by(|a, b| a.location.cmp(&b.location));
         let Some((Some(kind), compression, suffix)) = files.first().map(format_of) else {
@@ -108,10 +108,21 @@ impl Listing {
 
         // DataFusion's own listing follows later changes and reads `name=value` folders, but it
         // skips other subfolders and takes hidden files. Where that matters, name each file.
-        let listed = folder.list_all_files(state, store.as_ref(), suffix).await?;
-        let mut listed: Vec<_> = listed.try_collect().await?;
-        listed.retain(|file| file.size > 0);
-        listed.sort_by(|a, b| a.location.cmp(&b.location));
+        let takes_all = |glob: &glob::Pattern| {
+            let stars = glob.as_str().strip_suffix(suffix).unwrap_or(glob.as_str());
+            stars.contains('/') && stars.chars().all(|c| "*/".contains(c))
+        };
+        let folder = match folder.get_glob().as_ref().is_some_and(takes_all) {
+            true => ListingTableUrl::try_new(folder.get_url().clone(), None)?,
+            false => folder,
+        };
+        let mut listed: Vec<ObjectMeta> = Vec::new();
+        if complete {
+            let all = folder.list_all_files(state, store.as_ref(), suffix).await?;
+            listed = all.try_collect().await?;
+            listed.retain(|file| file.size > 0);
+            listed.sort_by(|a, b| a.location.cmp(&b.location));
+        }
         let (urls, suffix) = if listed == files {
             (vec![folder], suffix.to_owned())
         } else {
@@ -127,6 +138,30 @@ impl Listing {
             compression,
         })
     }
+}
+
+/// The files that may belong to `folder`, and whether they are all that lie under it. A glob such
+/// as `*.csv` must not walk every subfolder of a home folder.
+async fn candidates(
+    store: &dyn ObjectStore,
+    folder: &ListingTableUrl,
+) -> Result<(Vec<ObjectMeta>, bool)> {
+    let first = (folder.get_glob().as_ref())
+        .and_then(|glob| glob.as_str().split('/').next())
+        .filter(|first| !first.trim_matches('*').is_empty());
+    let Some(Ok(first)) = first.map(glob::Pattern::new) else {
+        return Ok((store.list(Some(folder.prefix())).try_collect().await?, true));
+    };
+    let top = store.list_with_delimiter(Some(folder.prefix())).await?;
+    let (mut files, mut complete) = (top.objects, true);
+    for subfolder in top.common_prefixes {
+        if first.matches(subfolder.filename().unwrap_or_default()) {
+            files.extend(store.list(Some(&subfolder)).try_collect::<Vec<_>>().await?);
+        } else {
+            complete = false;
+        }
+    }
+    Ok((files, complete))
 }
 
 fn parse(path: &str) -> Result<ListingTableUrl> {

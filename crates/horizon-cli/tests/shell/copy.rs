@@ -57,6 +57,9 @@ fn a_copy_adds_to_a_partitioned_folder() {
     let read = "SELECT k, sum(x) AS x FROM 'out/' GROUP BY k ORDER BY k;";
     let sums = folder.csv(&[copy, read, copy, read].concat());
     assert_eq!(sums, "k,x\na,1\nb c,2\nk,x\na,2\nb c,4\n");
+    let globbed = read.replace("out/", "out/*/*.parquet");
+    assert_eq!(folder.csv(&globbed), "k,x\na,2\nb c,4\n");
+    folder.csv("COPY (SELECT 1 AS x WHERE false) TO 'none/' STORED AS CSV");
     assert!(
         folder
             .entries()

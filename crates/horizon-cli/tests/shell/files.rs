@@ -53,6 +53,8 @@ fn folders_and_globs_take_what_a_shell_would() {
         ("d/", 7),
         ("d/*.csv", 3),
         ("d/*/c.csv", 4),
+        ("d/*/*.csv", 4),
+        ("d/s*", 4),
         ("d/**/*.csv", 7),
         ("./d/../d/a.csv", 1),
         ("odd [1]", 96),
