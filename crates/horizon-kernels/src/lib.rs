@@ -15,7 +15,7 @@ pub use columns::{
 pub use join::{
     Clock, Comparison, Gap, KeyedRows, Need, RightIndex, RightLayout, ScanCounts, ScanMode,
     ScanOptions, Sieve, SieveOptions, Targets, Witnesses, exclude_nulls, left_scale, left_times,
-    sort_by_time, targets,
+    merge_ordered, sort_by_time, targets,
 };
 pub use keys::{KeyEncoder, NO_KEY, first_rows};
 pub use parallel::Workers;

@@ -4,6 +4,7 @@
 mod exchange;
 mod frame;
 mod matching;
+mod ordered;
 mod session;
 mod watch;
 

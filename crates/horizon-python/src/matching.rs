@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, NullBufferBuilder, RecordBatch};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema, SchemaRef};
 use datafusion::common::{Column, Result, ScalarValue, exec_datafusion_err};
@@ -21,11 +20,12 @@ use pyo3::prelude::*;
 
 use crate::exchange::Batches;
 use crate::frame::Frame;
+use crate::ordered::match_ordered;
 use crate::watch::{Engine, Watch, raise};
 
 const TIME: &str = "time";
 const TIE: &str = "tie";
-const ROW: &str = "row";
+pub const ROW: &str = "row";
 const UNMATCHED: i32 = -1;
 
 /// Below this many rows, handing work to another thread costs more than it saves.
@@ -36,11 +36,11 @@ const PARALLEL_ROWS: usize = 1 << 15;
 #[derive(FromPyObject)]
 pub struct Rule {
     /// Rising, in nanoseconds or an integer time's own scale. An as-of join has none.
-    offsets: Option<Vec<i64>>,
-    tolerance: Option<i64>,
-    backward: bool,
-    forward: bool,
-    strict: bool,
+    pub offsets: Option<Vec<i64>>,
+    pub tolerance: Option<i64>,
+    pub backward: bool,
+    pub forward: bool,
+    pub strict: bool,
 }
 
 /// One match for each left row and offset, in that order. For a right in memory it is the row's
@@ -58,8 +58,20 @@ pub fn match_rows(
         Err(_) => Right::Memory(Batches::import(right)?),
     };
     py.detach(|| {
-        let mut places = Places::new(&left, rule)?;
         let failed = |error| raise(error, "");
+        if let Right::Memory(right) = &right {
+            let threads = engine
+                .session
+                .context()
+                .state_ref()
+                .read()
+                .config()
+                .target_partitions();
+            if let Some(rows) = match_ordered(&left, right, rule, threads).map_err(failed)? {
+                return Ok(rows);
+            }
+        }
+        let mut places = Places::new(&left, rule)?;
         let join = Join::new(engine, &left, right, rule).map_err(failed)?;
         let mut watch = Watch::new(engine, &"".into());
         let mut schema = Arc::new(Schema::empty());
@@ -315,9 +327,7 @@ impl Places {
     }
 
     fn finish(self, pairs: &SchemaRef, join: &Join<'_>) -> Result<Batches> {
-        let matched = BooleanBuffer::collect_bool(self.matches.len(), |at| self.matches[at] >= 0);
-        let nulls = Some(NullBuffer::new(matched)).filter(|nulls| nulls.null_count() > 0);
-        let matches = Int32Array::new(self.matches.into(), nulls);
+        let matches = positions(self.matches);
         let Some(count) = join.values else {
             let numbers = RecordBatch::try_from_iter([(ROW, Arc::new(matches) as ArrayRef)])?;
             return Ok(numbers.into());
@@ -328,6 +338,18 @@ impl Places {
         };
         take_rows(&values, &matches)
     }
+}
+
+/// `matches`, with a NULL over each that is negative.
+pub fn positions(matches: Vec<i32>) -> Int32Array {
+    let mut valid = NullBufferBuilder::new(matches.len());
+    for run in matches.chunks(1024) {
+        match run.iter().fold(0, |signs, at| signs | at) < 0 {
+            true => run.iter().for_each(|&at| valid.append(at >= 0)),
+            false => valid.append_n_non_nulls(run.len()),
+        }
+    }
+    Int32Array::new(matches.into(), valid.finish())
 }
 
 /// The rows of `table` at `rows`, and NULLs where that is NULL.

@@ -27,13 +27,14 @@ QUOTES = ticks(2, 500, seq=np.arange(500), bid=np.arange(500.0), note=list("xy" 
 @pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("tolerance", [None, timedelta(seconds=2)])
 def test_agrees_with_pandas(by, direction, exact, tolerance):
+    """Frames in time order are merged, and others go through the operator."""
     options = dict(on="ts", by=by, direction=direction, allow_exact_matches=exact)
     expected = pd.merge_asof(
         TRADES, QUOTES, tolerance=tolerance, suffixes=("", "_right"), **options
     )
-    pd.testing.assert_frame_equal(
-        hz.asof_join(TRADES, QUOTES, tolerance=tolerance, **options), expected
-    )
+    for rows in (slice(None), slice(None, None, -1)):
+        joined = hz.asof_join(TRADES[rows], QUOTES, tolerance=tolerance, **options)
+        pd.testing.assert_frame_equal(joined, expected[rows])
 
 
 @pytest.mark.filterwarnings("ignore:Sortedness")
@@ -72,6 +73,32 @@ def test_a_horizon_join_is_one_lookup_for_each_offset(tmp_path, left, right, dir
     assert type(joined) is (pa.Table if left == "path" else type(trades))
     joined = joined if left == "pandas" else pl.DataFrame(joined).to_pandas()
     pd.testing.assert_frame_equal(joined.reset_index(drop=True), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("units", [("s", "ns"), ("ns", "ms"), ("us", "s")])
+@pytest.mark.parametrize("direction", ["backward", "forward"])
+def test_units_and_zones_may_differ(units, direction):
+    options = dict(by="symbol", direction=direction, tolerance="1500ms", allow_exact_matches=False)
+    trades, quotes = (
+        table.assign(ts=table.ts.dt.as_unit(unit).dt.tz_localize("UTC").dt.tz_convert(zone))
+        for table, unit, zone in zip((TRADES, QUOTES), units, ("UTC", "Asia/Tokyo"), strict=True)
+    )
+    expected = hz.asof_join(TRADES, QUOTES, **options)
+    pd.testing.assert_series_equal(hz.asof_join(trades, quotes, **options).bid, expected.bid)
+
+
+def test_large_frames_are_joined_on_several_threads():
+    left = pd.DataFrame({"n": np.arange(600_000) * 3, "k": np.arange(600_000) % 7})
+    right = pd.DataFrame({"n": left.n // 3 * 2, "k": left.k % 5, "a": left.n, "b": left.n / 2})
+    joined = hz.asof_join(left, right, on="n", by="k", session=hz.Session(threads=3))
+    pd.testing.assert_frame_equal(joined, pd.merge_asof(left, right, on="n", by="k"))
+
+
+def test_a_pandas_result_can_be_changed():
+    for frame in (hz.asof_join(TRADES, pa.table(QUOTES)), hz.Session().sql("SELECT 1.5 bid")):
+        frame = frame.to_pandas() if isinstance(frame, hz.Result) else frame
+        frame.loc[0, "bid"] = -1
+        assert frame.bid[0] == -1
 
 
 def test_an_index_is_a_time_and_is_kept():

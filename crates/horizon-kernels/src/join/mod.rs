@@ -4,6 +4,7 @@ mod clock;
 mod find;
 mod frame;
 mod index;
+mod merge;
 mod prune;
 mod rows;
 mod scan;
@@ -15,6 +16,7 @@ mod time_index;
 
 pub use clock::{Clock, Comparison, left_scale, left_times, targets};
 pub use index::RightIndex;
+pub use merge::merge_ordered;
 pub use prune::{Gap, Need, Witnesses};
 pub use rows::{KeyedRows, RightLayout, exclude_nulls};
 pub use scan::{ScanCounts, ScanMode, ScanOptions};

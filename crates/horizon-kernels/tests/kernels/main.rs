@@ -2,4 +2,5 @@
 
 mod join;
 mod keys;
+mod merge;
 mod window;

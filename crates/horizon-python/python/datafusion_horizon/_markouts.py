@@ -197,7 +197,7 @@ def markouts(
         tables["quotes"] = _with_row_numbers(tables["quotes"], engine)
     if side != "quote":
         _refuse_unreadable_sides(side, engine.sql(study.unreadable_sides(), None, tables))
-    feed = pa.table(engine.sql(study.feed(), None, tables).collect())
+    feed = pa.table(engine.sql(study.feed(fill_quotes is None), None, tables).collect())
     if fill_quotes is None:
         _refuse_one_sided(feed)
     tables["feed"] = engine.load(feed)

@@ -105,4 +105,4 @@ def to_pandas(table: pa.Table) -> object:
             values = pa.large_string() if pa.types.is_string_view(values) else values
             column = table.column(place).cast(pa.dictionary(pa.int32(), values))
             table = table.set_column(place, field.name, column)
-    return table.to_pandas(ignore_metadata=True, split_blocks=True)
+    return table.to_pandas(ignore_metadata=True)

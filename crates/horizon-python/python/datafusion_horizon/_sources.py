@@ -6,6 +6,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import pyarrow as pa
@@ -27,6 +28,9 @@ Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | pl.LazyFrame | Arro
 
 # The name of a DatetimeIndex that has none.
 _INDEX_NAME = "ts"
+
+# From this many rows, gathering a column takes much longer than starting a thread for it.
+_PARALLEL_ROWS = 500_000
 
 
 class Table(ABC):
@@ -181,6 +185,7 @@ class PandasTable(MemoryTable):
         self._labels = {str(label): label for label in frame.columns.tolist()}
         if len(self._labels) < len(frame.columns):
             raise HorizonError(f"the frame repeats a column name: {frame.columns.tolist()}")
+        self._converted: dict[str, pa.Array] = {}
         self._levels: dict[str, int] = {}
         for level, label in enumerate(frame.index.names):
             if label is not None and str(label) not in self._labels:
@@ -210,13 +215,12 @@ class PandasTable(MemoryTable):
         return self._frame[self._labels[name]]
 
     def arrow(self, names: Sequence[str]) -> pa.Table:
-        columns = {}
-        for name in names:
+        for name in set(names).difference(self._converted):
             try:
-                columns[name] = pa.array(self._values(name), from_pandas=True)
+                self._converted[name] = _from_pandas(self._values(name))
             except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
                 raise HorizonError(f"column {name!r} has no one Arrow type: {error}") from None
-        return pa.table(columns)
+        return pa.Table.from_arrays([self._converted[name] for name in names], list(names))
 
     def timestamps(self) -> list[str]:
         def among(names: Sequence[str]) -> list[str]:
@@ -236,7 +240,11 @@ class PandasTable(MemoryTable):
             # A bare array of objects would be searched for strings to convert.
             return pd.Index(taken, object, copy=False) if column.dtype == object else taken
 
-        return [gather(self._values(name)) for name in names]
+        columns = [self._values(name) for name in names]
+        if len(places) < _PARALLEL_ROWS:
+            return [gather(column) for column in columns]
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            return list(threads.map(gather, columns))
 
     def adopt(self, table: pa.Table) -> list[Any]:
         frame: Any = to_pandas(table)
@@ -247,6 +255,16 @@ class PandasTable(MemoryTable):
 
         frame = self._frame if rows is None else self._frame.take(rows.to_numpy())
         return pd.concat([frame, pd.DataFrame(columns, frame.index, copy=False)], axis=1)
+
+
+def _from_pandas(column: Any) -> pa.Array:
+    """NaN and NaT become nulls."""
+    # PyArrow's search for NaT takes several times as long as NumPy's, and there is seldom one.
+    ticks = getattr(column.array, "asi8", None) if column.dtype.kind == "M" else None
+    if ticks is None or not ticks.flags.c_contiguous or not len(ticks) or ticks.min() == -(2**63):
+        return pa.array(column, from_pandas=True)
+    kind = pa.timestamp(column.array.unit, column.array.tz)
+    return pa.Array.from_buffers(kind, len(ticks), [None, pa.py_buffer(ticks)])
 
 
 def source_of(source: Any, session: _native.Session) -> Table:

@@ -5,7 +5,7 @@ below, and values reach it as parameters.
 
     trades: ts, price, [side], [weight], key0.., group0..
     quotes: ts, bid, ask, [tie], key0..
-    feed:   last_quote, quotes, one_sided, key0..
+    feed:   last_quote, key0..
 """
 
 from __future__ import annotations
@@ -74,11 +74,13 @@ class Study:
     hours: bool
     fill: bool
 
-    def feed(self) -> str:
-        """Each key's last quote time, and how many of its quotes have just one side."""
+    def feed(self, count_sides: bool) -> str:
+        """Each key's last quote time, and perhaps how many of its quotes have just one side."""
+        one_sided = f"({_positive('bid')}) <> ({_positive('ask')})"
+        counts = f", count(*) AS quotes, count(*) FILTER (WHERE {one_sided}) AS one_sided"
         return f"""
-            SELECT {_listed(self.keys)} max(CAST(ts AS BIGINT)) AS last_quote, count(*) AS quotes,
-                   count(*) FILTER (WHERE ({_positive("bid")}) <> ({_positive("ask")})) AS one_sided
+            SELECT {_listed(self.keys)} max(CAST(ts AS BIGINT)) AS last_quote
+                   {counts if count_sides else ""}
             FROM quotes {"GROUP BY " + ", ".join(self.keys) if self.keys else ""}"""
 
     def unreadable_sides(self) -> str:
