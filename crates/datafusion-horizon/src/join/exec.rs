@@ -29,7 +29,7 @@ use super::live::{check_can_emit, declared_order, is_live};
 use super::spec::{JoinSpec, OutputColumn};
 use super::stream::Executions;
 use super::{HorizonSieveExec, SharedInput, describe};
-use crate::scan::pin_input_order;
+use crate::scan::prepare_scans;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -73,7 +73,7 @@ impl HorizonJoinExec {
             &schema,
         )?;
         check_can_emit(&left, &rights, &spec)?;
-        let inputs = std::iter::once(left).chain(rights).map(pin_input_order);
+        let inputs = std::iter::once(left).chain(rights).map(prepare_scans);
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let times =
             std::iter::once(spec.left_time).chain(spec.rights.iter().map(|right| right.time));

@@ -24,7 +24,7 @@ use datafusion::physical_plan::{
 };
 use futures::TryFutureExt;
 
-use super::{Segments, has_input_order, pin_input_order};
+use super::{Segments, has_input_order, prepare_scans};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -72,7 +72,7 @@ impl PhysicalOptimizerRule for KeepInputOrder {
         if !(gathers || stores) {
             return Ok(plan);
         }
-        let input = pin_input_order(Arc::clone(plan.children()[0]))?;
+        let input = prepare_scans(Arc::clone(plan.children()[0]))?;
         if !has_input_order(&input) {
             return Ok(plan);
         }

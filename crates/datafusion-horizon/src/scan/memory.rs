@@ -6,17 +6,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
-use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::datasource::source::DataSource;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExpr};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, Partitioning};
+use datafusion::physical_plan::{DisplayFormatType, Partitioning};
 
 /// Smaller tables are not worth a second partition.
 const MIN_PARTITION_ROWS: usize = 8_192;
@@ -187,28 +186,3 @@ impl DataSource for MemoryScan {
     }
 }
 
-/// Swaps each stock memory scan for a [`MemoryScan`]. It must run before `EnsureRequirements`,
-/// which splits a stock scan by dealing its batches out by size.
-pub(crate) fn pin_input_order(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    plan.transform_up(|node| {
-        let source = node
-            .downcast_ref::<DataSourceExec>()
-            .filter(|scan| scan.fetch().is_none());
-        let Some(stock) = source.and_then(|s| s.data_source().downcast_ref::<MemorySourceConfig>())
-        else {
-            return Ok(Transformed::no(node));
-        };
-        let project = |batch: &RecordBatch| match stock.projection() {
-            Some(columns) => batch.project(columns),
-            None => Ok(batch.clone()),
-        };
-        let partitions = stock
-            .partitions()
-            .iter()
-            .map(|batches| batches.iter().map(project).collect());
-        let partitions = partitions.collect::<Result<_, _>>()?;
-        let scan = MemoryScan::new(node.schema(), partitions, stock.sort_information().to_vec());
-        Ok(Transformed::yes(DataSourceExec::from_data_source(scan) as _))
-    })
-    .data()
-}

@@ -8,6 +8,7 @@ mod chain;
 mod keep_order;
 mod memory;
 mod parquet;
+mod prepare;
 mod segments;
 mod stream;
 
@@ -16,5 +17,5 @@ pub use memory::MemoryScan;
 
 pub(crate) use chain::{Chain, Step, has_input_order, order_is_defined, scanned_files};
 pub(crate) use keep_order::{KeepInputOrder, store_in_one_partition};
-pub(crate) use memory::pin_input_order;
+pub(crate) use prepare::prepare_scans;
 pub(crate) use segments::{Interest, Page, Segments};

@@ -26,7 +26,7 @@ use super::call::WindowCall;
 use super::exec::HorizonWindowExec;
 use super::input::{Reading, WindowInput};
 use crate::HorizonOptions;
-use crate::scan::{has_input_order, pin_input_order};
+use crate::scan::{has_input_order, prepare_scans};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -130,7 +130,7 @@ fn install(plan: Plan, above: &Above, config: &ConfigOptions) -> Result<Plan> {
     let Some(stock) = plan.downcast_ref::<BoundedWindowAggExec>() else {
         return Ok(plan);
     };
-    let input = pin_input_order(Arc::clone(stock.input()))?;
+    let input = prepare_scans(Arc::clone(stock.input()))?;
     let Some(window_input) = choose_input(stock, has_input_order(&input), above, config)? else {
         return Ok(plan);
     };

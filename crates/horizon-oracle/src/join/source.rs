@@ -4,9 +4,9 @@ use std::fs::{File, create_dir};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::error::Result;
@@ -111,10 +111,7 @@ async fn register_files(
         use EnabledStatistics::*;
         let group_rows = rows.num_rows() / pick(rng, &[1, 3, 10]) + 1;
         let page_rows = group_rows / pick(rng, &[1, 4]) + 1;
-        let statistics = match pick(rng, &[Page, Page, Chunk, None]) {
-            _ if hides_nan(&rows) => None,
-            statistics => statistics,
-        };
+        let statistics = pick(rng, &[Page, Page, Chunk, None]);
         let properties = WriterProperties::builder()
             .set_max_row_group_row_count(Some(group_rows))
             .set_data_page_row_count_limit(page_rows)
@@ -128,19 +125,6 @@ async fn register_files(
     }
     let options = ParquetReadOptions::new();
     ctx.register_parquet(&table.name, path, options).await
-}
-
-/// Whether a column holds NaN and one other value. Statistics leave NaN out, so DataFusion's own
-/// scan takes that column for a constant and returns the other value in its place.
-fn hides_nan(rows: &RecordBatch) -> bool {
-    let mut floats = (rows.columns().iter()).filter(|column| column.data_type().is_floating());
-    floats.any(|column| {
-        let column = cast(column, &DataType::Float64).expect("floats widen");
-        let values = column.as_primitive::<Float64Type>().iter().flatten();
-        let (nans, mut others): (Vec<_>, Vec<_>) = values.partition(|value| value.is_nan());
-        others.dedup();
-        !nans.is_empty() && others.len() == 1
-    })
 }
 
 /// Rows of one time share a partition, since streams have no order between them.

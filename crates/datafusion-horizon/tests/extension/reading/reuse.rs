@@ -32,7 +32,7 @@ fn study(second: &str) -> String {
 async fn a_cte_in_two_joins_is_computed_once_if_it_fits() {
     let quotes: Vec<Tick> = (0..20_000).map(|row| (row as i64, row % 7)).collect();
     let limited = RuntimeEnvBuilder::new()
-        .with_memory_limit(3 << 20, 1.0)
+        .with_memory_limit(2 << 20, 1.0)
         .build_arc()
         .unwrap();
     let config = SessionConfig::new()
