@@ -67,7 +67,8 @@ impl Join {
 
     fn sieve(&self, mode: ScanMode, enabled: bool) -> Sieve {
         let left = vec![(self.times.values().clone(), self.ids.clone())];
-        let targets = Targets::new(self.clock.clone(), left, self.keys.len());
+        let targets =
+            Targets::new(self.clock.clone(), left, self.keys.len(), &Workers::new(1)).unwrap();
         let options = SieveOptions {
             scan: ScanOptions {
                 mode,

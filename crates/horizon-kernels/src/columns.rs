@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch, RecordBatchOptions,
-    UInt32Array, downcast_primitive_array,
+    Array, ArrayData, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch,
+    RecordBatchOptions, UInt32Array, downcast_primitive_array, make_array,
 };
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{Buffer, NullBuffer};
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::error::ArrowError;
+
+use crate::keys::raw_values;
+use crate::parallel::Workers;
 
 /// A batch of `rows` rows whose fields take the types of `columns`, which may be encoded
 /// otherwise than `schema` says.
@@ -97,6 +100,21 @@ fn like<T: ArrowPrimitiveType>(
 /// One column of several batches, joined. It is re-encoded where the parts' encodings differ, or
 /// where 32-bit offsets or a dictionary's key type cannot hold the whole.
 pub fn concat_column(batches: &[RecordBatch], column: usize) -> Result<ArrayRef, ArrowError> {
+    concat_parts(column_parts(batches, column), &Workers::new(1))
+}
+
+pub(crate) fn column_parts(batches: &[RecordBatch], column: usize) -> Vec<ArrayRef> {
+    batches
+        .iter()
+        .map(|batch| Arc::clone(batch.column(column)))
+        .collect()
+}
+
+/// The common 64-bit columns are copied on all of `workers`.
+pub(crate) fn concat_parts(
+    parts: Vec<ArrayRef>,
+    workers: &Workers,
+) -> Result<ArrayRef, ArrowError> {
     fn roomy(data_type: &DataType) -> DataType {
         match data_type {
             DataType::Dictionary(_, values) => roomy(values),
@@ -106,10 +124,27 @@ pub fn concat_column(batches: &[RecordBatch], column: usize) -> Result<ArrayRef,
         }
     }
     let join = |parts: &[ArrayRef]| concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>());
-    let parts: Vec<_> = batches
-        .iter()
-        .map(|batch| Arc::clone(batch.column(column)))
-        .collect();
+    let data_type = parts
+        .first()
+        .map_or(&DataType::Null, |part| part.data_type());
+    let is_words = |part: &ArrayRef| part.data_type() == data_type && part.null_count() == 0;
+    let words =
+        data_type.primitive_width() == Some(8) && !matches!(data_type, DataType::Interval(_));
+    if workers.threads() > 1 && parts.len() > 1 && words && parts.iter().all(is_words) {
+        let mut whole = vec![0u64; parts.iter().map(|part| part.len()).sum()];
+        let mut rest = &mut whole[..];
+        let jobs = parts
+            .iter()
+            .flat_map(|part| Some((rest.split_off_mut(..part.len())?, part)));
+        workers.map(jobs, |(target, part)| {
+            target.copy_from_slice(&raw_values(part));
+            Ok(())
+        })?;
+        let data = ArrayData::builder(data_type.clone())
+            .len(whole.len())
+            .add_buffer(Buffer::from_vec(whole));
+        return Ok(make_array(data.build()?));
+    }
     join(&parts).or_else(|_| {
         let widened = parts
             .iter()

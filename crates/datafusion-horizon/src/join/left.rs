@@ -73,9 +73,12 @@ pub(super) fn sieve(
     let mut values = KeyValues::wanted(job, segments).then(Vec::new);
     let mut keys = right.new_encoder()?;
     let mut chunks = Vec::new();
-    for batch in left {
+    let times = workers.map(left, |batch| {
+        left_times(batch.column(job.spec.left_time), &job.spec.offsets)
+    })?;
+    for (batch, times) in left.iter().zip(times) {
         workers.check()?;
-        let (times, columns) = (times(job, batch)?, key_columns(spec, batch));
+        let columns = key_columns(spec, batch);
         let (known, mut ids) = (keys.len(), Vec::new());
         keys.intern(&columns, batch.num_rows(), &mut ids)?;
         if let Some(values) = &mut values {
@@ -97,7 +100,7 @@ pub(super) fn sieve(
             .map(|segment| segments.summary(segment).rows)
             .sum(),
     };
-    let targets = Targets::new(right.clock.clone(), chunks, keys.len());
+    let targets = Targets::new(right.clock.clone(), chunks, keys.len(), workers)?;
     let sieve = Sieve::new(targets, Arc::new(keys), right.layout.clone(), options);
     Ok((
         sieve,

@@ -30,15 +30,31 @@ impl Block {
         self.rows.len() * self.offsets.len()
     }
 
+    /// Like [`Self::split`], but many rows at a few offsets each. With many offsets, those targets
+    /// lie close together and share the cache.
+    pub fn tiles(self, pairs: usize) -> impl Iterator<Item = Self> + Send + use<> {
+        const TILE_OFFSETS: usize = 64;
+        let width = self
+            .offsets
+            .len()
+            .div_ceil(self.offsets.len().div_ceil(TILE_OFFSETS));
+        let width = width.max(pairs / self.rows.len().max(1)).min(pairs);
+        self.blocks(pairs, width)
+    }
+
     /// Splits this into blocks of at most `pairs` pairs, even within one left row.
     pub fn split(self, pairs: usize) -> impl Iterator<Item = Self> + Send + use<> {
+        self.blocks(pairs, pairs)
+    }
+
+    fn blocks(self, pairs: usize, width: usize) -> impl Iterator<Item = Self> + Send + use<> {
         let runs = |all: Range<usize>, len: usize| {
             all.clone()
                 .step_by(len)
                 .map(move |at| at..all.end.min(at + len))
         };
-        runs(self.rows, (pairs / self.offsets.len()).max(1)).flat_map(move |rows| {
-            runs(self.offsets.clone(), pairs).map(move |offsets| Self {
+        runs(self.rows, (pairs / self.offsets.len().min(width)).max(1)).flat_map(move |rows| {
+            runs(self.offsets.clone(), width).map(move |offsets| Self {
                 rows: rows.clone(),
                 offsets,
             })

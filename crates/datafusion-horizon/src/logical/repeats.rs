@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, Result};
+use datafusion::logical_expr::expr::Alias;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::node::HorizonJoin;
@@ -65,5 +66,31 @@ fn identity(mut plan: &LogicalPlan) -> Result<Option<Identity>> {
         volatile |= node.expressions().iter().any(Expr::is_volatile);
         Ok(TreeNodeRecursion::Continue)
     })?;
-    Ok((costly && !volatile).then(|| (plan.clone(), tables)))
+    // A plan that cannot be rebuilt with other names is only computed twice.
+    let plan = (costly && !volatile).then(|| renumber_generated_names(plan).ok());
+    Ok(plan.flatten().map(|plan| (plan, tables)))
+}
+
+/// The optimiser numbers its own columns through the whole query, so two copies of a CTE differ.
+fn renumber_generated_names(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    let mut seen: Vec<String> = Vec::new();
+    let mut renumber = |mut expr: Expr| {
+        if let Expr::Column(Column { name, .. }) | Expr::Alias(Alias { name, .. }) = &mut expr
+            && name.starts_with("__common_expr_")
+        {
+            if !seen.contains(name) {
+                seen.push(name.clone());
+            }
+            *name = format!(
+                "__common_expr_{}",
+                seen.iter().take_while(|known| *known != name).count()
+            );
+        }
+        Ok(Transformed::yes(expr))
+    };
+    let rebuild = |node: LogicalPlan| {
+        let renamed = node.map_expressions(|expr| expr.transform_up(&mut renumber))?;
+        renamed.data.recompute_schema().map(Transformed::yes)
+    };
+    Ok(plan.clone().transform_up(rebuild)?.data)
 }

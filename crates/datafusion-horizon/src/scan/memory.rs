@@ -185,4 +185,3 @@ impl DataSource for MemoryScan {
         Ok(TreeNodeRecursion::Continue)
     }
 }
-

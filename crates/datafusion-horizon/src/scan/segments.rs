@@ -210,13 +210,15 @@ impl Segments {
             }
             Source::RowGroup(config, group) => {
                 let (mut source, file) = group.select(rows);
+                let mut config = config.as_ref().clone();
                 if let Some(columns) = columns {
                     let projection = ProjectionExprs::from_indices(columns, &self.schema);
+                    // Fewer columns allow longer frames, each of which keeps a row of every key.
+                    config.batch_size = Some(self.batch_rows);
                     source = source
                         .try_pushdown_projection(&projection)?
                         .unwrap_or(source);
                 }
-                let mut config = config.as_ref().clone();
                 (config.file_source, config.file_groups) =
                     (source, vec![FileGroup::new(vec![file])]);
                 config.open(0, context)?.boxed()

@@ -11,7 +11,7 @@ use arrow::error::ArrowError;
 use super::clock::{Clock, targets};
 use super::rows::{KeyedRows, RightLayout};
 use super::time_index::{NO_ROW, TimeIndex};
-use crate::columns::{cast_to, column_size, concat_column};
+use crate::columns::{cast_to, column_parts, column_size, concat_column, concat_parts};
 use crate::keys::KeyEncoder;
 use crate::parallel::Workers;
 
@@ -65,12 +65,22 @@ impl RightIndex {
             compare.as_ref().map(|f| f as _),
             workers,
         )?;
-        drop(chunks);
+        // Each column's parts are freed as soon as they are joined.
+        let parts: Vec<_> = gathered
+            .iter()
+            .map(|&column| (column, column_parts(&batches, column)))
+            .collect();
+        drop((chunks, batches, compare));
+        let within_column = if parts.len() == 1 {
+            workers.clone()
+        } else {
+            Workers::new(1)
+        };
 
         let rows = UInt32Array::from(rows);
         let reorder = pairs / PAIRS_PER_ROW_TO_REORDER > rows.len();
-        let columns = workers.map(gathered, |&column| {
-            let whole = concat_column(&batches, column)?;
+        let columns = workers.map(parts, |(column, parts)| {
+            let whole = concat_parts(parts, &within_column)?;
             Ok((
                 column,
                 if reorder {

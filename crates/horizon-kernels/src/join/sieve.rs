@@ -89,13 +89,6 @@ impl Sieve {
         self.targets.pairs()
     }
 
-    /// Bytes held by the listed targets, which may be none yet.
-    pub fn listed_size(&self) -> usize {
-        self.slots
-            .get()
-            .map_or(0, |_| self.pairs() * Self::BYTES_PER_TARGET / 2)
-    }
-
     /// Whether so few rows will survive that their other columns are best read afterwards.
     pub fn keeps_few(&self) -> bool {
         const ROWS_PER_SURVIVOR: usize = 32;

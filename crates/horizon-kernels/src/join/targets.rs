@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use arrow::buffer::ScalarBuffer;
+use arrow::error::ArrowError;
 
 use super::clock::Clock;
 use super::sort::sort_by_time;
@@ -29,21 +30,38 @@ impl Targets {
     pub const BYTES_PER_ROW: usize = 32;
 
     /// Takes the left's times, from [`left_times`](super::left_times), and ids below `keys`.
-    pub fn new(clock: Clock, chunks: Vec<(ScalarBuffer<i64>, Vec<u32>)>, keys: usize) -> Self {
+    pub fn new(
+        clock: Clock,
+        chunks: Vec<(ScalarBuffer<i64>, Vec<u32>)>,
+        keys: usize,
+        workers: &Workers,
+    ) -> Result<Self, ArrowError> {
         let widen = |(first, last): (i64, i64), (a, b): (i64, i64)| (first.min(a), last.max(b));
-        let mut extents = vec![(i64::MAX, i64::MIN); keys];
-        let mut rows = 0;
-        for (times, ids) in &chunks {
-            for (&time, &id) in times.iter().zip(ids) {
-                if let Some(extent) = extents.get_mut(id as usize) {
-                    *extent = widen(*extent, (time, time));
-                    rows += 1;
+        let shares = chunks.chunks(chunks.len().div_ceil(workers.threads()).max(1));
+        let shares = workers.map(shares, |share| {
+            let (mut extents, mut rows) = (vec![(i64::MAX, i64::MIN); keys], 0);
+            for (times, ids) in share {
+                workers.check()?;
+                for (&time, &id) in times.iter().zip(ids) {
+                    if let Some(extent) = extents.get_mut(id as usize) {
+                        *extent = widen(*extent, (time, time));
+                        rows += 1;
+                    }
                 }
             }
-        }
+            Ok((extents, rows))
+        })?;
+        let rows = shares.iter().map(|(_, rows)| rows).sum();
+        let of_key = |key| {
+            shares
+                .iter()
+                .map(move |(extents, _)| extents[key])
+                .fold((i64::MAX, i64::MIN), widen)
+        };
+        let extents: Vec<_> = (0..keys).map(|key: usize| of_key(key)).collect();
         let extent = extents.iter().copied().fold((i64::MAX, i64::MIN), widen);
         let (by_time, by_key) = (OnceLock::new(), OnceLock::new());
-        Self {
+        Ok(Self {
             clock,
             chunks,
             rows,
@@ -51,7 +69,7 @@ impl Targets {
             extent,
             by_time,
             by_key,
-        }
+        })
     }
 
     /// The number of targets.

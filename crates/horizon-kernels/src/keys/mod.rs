@@ -11,7 +11,8 @@ use arrow::error::ArrowError;
 
 use column::ColumnEncoder;
 pub(crate) use column::dictionary_codes;
-use values::{Value, ValueTable};
+pub(crate) use values::raw_values;
+use values::{Value, ValueTable, extend_ids};
 
 /// The id of a key that an encoder has not seen, or of a row that must not match.
 pub const NO_KEY: u32 = u32::MAX;
@@ -119,8 +120,12 @@ pub fn first_rows(ids: &[u32], known: usize) -> UInt32Array {
     rows.into()
 }
 
-fn combine(ids: &mut [u32], next: &[u32], mut id_of: impl FnMut(Value<'_>) -> u32) {
-    for (id, &next) in ids.iter_mut().zip(next) {
-        *id = id_of(Value::Word(u64::from(*id) << 32 | u64::from(next)));
-    }
+fn combine(ids: &mut Vec<u32>, next: &[u32], id_of: impl FnMut(Value<'_>) -> u32) {
+    let earlier = std::mem::take(ids);
+    let pairs = earlier.iter().zip(next);
+    extend_ids(
+        ids,
+        pairs.map(|(&id, &next)| Value::Word(u64::from(id) << 32 | u64::from(next))),
+        id_of,
+    );
 }

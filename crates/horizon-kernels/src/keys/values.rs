@@ -14,7 +14,7 @@ use super::NO_KEY;
 /// The longest string that an Arrow view holds inline.
 const INLINE_BYTES: usize = 12;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Value<'a> {
     Null,
     /// A value of up to 64 bits.
@@ -140,7 +140,7 @@ pub(super) fn map_values(
             _ => {
                 let column: ArrayRef = make_array(column.to_data());
                 let rows = row_converter(other)?.convert_columns(&[column])?;
-                sink.fill(rows.iter().map(|row| Value::of_bytes(row.data())));
+                sink.fill((0..rows.num_rows()).map(|row| Value::of_bytes(rows.row(row).data())));
             }
         },
     }
@@ -157,6 +157,29 @@ pub(crate) fn raw_values<T: ArrowNativeType>(column: &dyn Array) -> ScalarBuffer
     ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
+/// Appends `id_of` each value. Input that starts with a long run, as when it is sorted by key, is
+/// hashed once for each run; elsewhere that test would be a branch that is often mispredicted.
+#[inline(always)]
+pub(super) fn extend_ids<'v>(
+    ids: &mut Vec<u32>,
+    values: impl Iterator<Item = Value<'v>> + Clone,
+    mut id_of: impl FnMut(Value<'_>) -> u32,
+) {
+    const LONG_RUN: usize = 16;
+    let mut start = values.clone().take(LONG_RUN);
+    let Some(mut last) = start.next() else { return };
+    if !start.all(|value| value == last) {
+        return ids.extend(values.map(id_of));
+    }
+    let mut id = id_of(last);
+    ids.extend(values.map(move |value| {
+        if value != last {
+            (last, id) = (value, id_of(value));
+        }
+        id
+    }));
+}
+
 struct Sink<'a, F> {
     column: &'a dyn Array,
     ids: &'a mut Vec<u32>,
@@ -165,13 +188,13 @@ struct Sink<'a, F> {
 
 impl<F: FnMut(Value<'_>) -> u32> Sink<'_, F> {
     #[inline(always)]
-    fn fill<'v>(mut self, values: impl Iterator<Item = Value<'v>>) {
+    fn fill<'v>(mut self, values: impl Iterator<Item = Value<'v>> + Clone) {
         match self
             .column
             .logical_nulls()
             .filter(|nulls| nulls.null_count() > 0)
         {
-            None => self.ids.extend(values.map(self.id_of)),
+            None => extend_ids(self.ids, values, self.id_of),
             Some(nulls) => self.ids.extend(
                 values
                     .zip(&nulls)

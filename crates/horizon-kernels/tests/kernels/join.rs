@@ -95,7 +95,9 @@ fn sieved_rows_give_every_match() {
             clock.clone(),
             vec![(times.clone().into(), ids.clone())],
             encoder.len(),
-        );
+            &Workers::new(1),
+        )
+        .unwrap();
         let mode = *[ScanMode::Adaptive, ScanMode::Backward, ScanMode::Forward]
             .choose(rng)
             .unwrap();

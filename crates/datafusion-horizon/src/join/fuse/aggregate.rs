@@ -147,7 +147,7 @@ impl PartialAggregate {
                     ..probe.whole()
                 },
             );
-            for block in whole.split(batch_size) {
+            for block in whole.tiles(batch_size) {
                 let hoisted: Vec<_> = hoisted
                     .iter()
                     .map(|values| values.slice(block.rows.start - first, block.rows.len()))

@@ -151,9 +151,30 @@ async fn row_groups_of_other_keys_are_skipped() {
 async fn statistics_do_not_hide_a_nan() {
     let (context, folder) = (context(), TempDir::new().unwrap());
     let path = folder.path().join("quotes.parquet").display().to_string();
-    let run = async |sql: &str| context.horizon_sql(sql).await.unwrap().collect().await.unwrap();
-    run(&format!("COPY (SELECT * FROM (VALUES (1, 1.5::DOUBLE), (2, 'NaN'::DOUBLE)) v(ts, bid)) TO '{path}'")).await;
-    context.register_parquet("quotes", &path, Default::default()).await.unwrap();
-    let found = run("SELECT q.bid FROM (SELECT 3 AS ts) t ASOF JOIN quotes q ON t.ts >= q.ts").await;
-    assert!(found[0].column(0).as_primitive::<Float64Type>().value(0).is_nan());
+    let run = async |sql: &str| {
+        context
+            .horizon_sql(sql)
+            .await
+            .unwrap()
+            .collect()
+            .await
+            .unwrap()
+    };
+    run(&format!(
+        "COPY (SELECT * FROM (VALUES (1, 1.5::DOUBLE), (2, 'NaN'::DOUBLE)) v(ts, bid)) TO '{path}'"
+    ))
+    .await;
+    context
+        .register_parquet("quotes", &path, Default::default())
+        .await
+        .unwrap();
+    let found =
+        run("SELECT q.bid FROM (SELECT 3 AS ts) t ASOF JOIN quotes q ON t.ts >= q.ts").await;
+    assert!(
+        found[0]
+            .column(0)
+            .as_primitive::<Float64Type>()
+            .value(0)
+            .is_nan()
+    );
 }

@@ -20,7 +20,7 @@ async fn text(context: &SessionContext, sql: &str) -> String {
 
 /// Two joins, of which the second reads the CTE named `second`.
 fn study(second: &str) -> String {
-    let book = "SELECT ts, symbol, max(id) AS id FROM quotes GROUP BY ts, symbol";
+    let book = "SELECT ts, symbol, max((id + 1) * (id + 1)) AS id FROM quotes GROUP BY ts, symbol";
     format!(
         "WITH book AS ({book}), copy AS ({book} HAVING count(*) > 0) \
          SELECT sum(a.id), sum(b.id) FROM (SELECT ts, symbol FROM quotes WHERE id % 50 = 7) t \
