@@ -70,6 +70,8 @@ impl ClusterExt for SessionStateBuilder {
             .with_distributed_channel_resolver(Channels::new(cluster.credentials.clone()))
             .with_distributed_worker_resolver(cluster);
         let options = builder.config().get_or_insert_default().options_mut();
+        // A left that proves too large to hold runs again, which this filter would not survive.
+        options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         if let Some(engine) = options.extensions.get_mut::<DistributedConfig>() {
             engine.max_tasks_per_stage = tasks;
             // Its own union node hides the order of the branches from our operators.

@@ -32,6 +32,8 @@ use crate::plan::{Plan, estimated_rows, file_bytes};
 pub(super) struct Splitter<'a> {
     pub state: &'a SessionState,
     pub limits: TaskLimits,
+    /// Each left that has been evaluated, and the scan of its rows.
+    pub evaluated: Vec<(Plan, Plan)>,
 }
 
 /// A key that every right is matched on: its type for hashing, and its column in each input.
@@ -70,6 +72,10 @@ impl Splitter<'_> {
         }
 
         let held = hold(join.left(), self.state).await?;
+        if let Some(held) = &held {
+            self.evaluated
+                .push((Arc::clone(join.left()), Arc::clone(&held.scan)));
+        }
         let keys = shared_keys(join);
         let shuffled = numbered.into_iter().collect::<Option<Vec<_>>>();
         let (left, rights) = match (held, shuffled.filter(|_| !keys.is_empty())) {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -55,8 +55,11 @@ async fn distribute(plan: Plan, state: &SessionState) -> Result<Plan> {
     if plan.exists(|node| Ok(node.boundedness().is_unbounded()))? {
         return Ok(plan);
     }
-    let limits = TaskLimits::default();
-    let mut splitter = Splitter { state, limits };
+    let mut splitter = Splitter {
+        state,
+        limits: TaskLimits::default(),
+        evaluated: Vec::new(),
+    };
     let split = splitter.split(Arc::clone(&plan), false).await?;
 
     let mut state = state.clone();
@@ -69,10 +72,17 @@ async fn distribute(plan: Plan, state: &SessionState) -> Result<Plan> {
     let staged = engine.create_physical_plan(&unread, &state).await?;
 
     let has_stages = staged.exists(|node| Ok(node.is::<DistributedExec>()))?;
-    match has_stages && shipping::can_ship(&staged, state.config()) {
-        true => Ok(staged),
-        false => Ok(plan),
+    if has_stages && shipping::can_ship(&staged, state.config()) {
+        return Ok(staged);
     }
+    let local = plan.transform_down(|node| {
+        let mut evaluated = splitter.evaluated.iter();
+        Ok(match evaluated.find(|(left, _)| Arc::ptr_eq(left, &node)) {
+            Some((_, rows)) => Transformed::yes(Arc::clone(rows)),
+            None => Transformed::no(node),
+        })
+    });
+    Ok(local?.data)
 }
 
 /// Hands a finished plan to the engine, which stages only what another planner gives it.

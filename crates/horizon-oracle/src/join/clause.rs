@@ -85,7 +85,7 @@ impl Clause {
 
     /// The match of one left row at one offset, found by looking at every right row.
     pub fn find<'a>(&self, left: &Row, offset: i128, right: &'a Table) -> Option<&'a Row> {
-        if self.left_predicate && !left.v.is_some_and(|v| v > 2) {
+        if self.left_predicate && left.v.is_none_or(|v| v <= 2) {
             return None;
         }
         let target = left.ts? + if self.asof { 0 } else { offset };

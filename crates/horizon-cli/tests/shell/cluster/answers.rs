@@ -115,6 +115,12 @@ async fn joins_beside_other_operators_give_one_machines_answer() {
         ),
         format!("SELECT sum(x) FROM (SELECT {running} AS x FROM trades t {join})"),
         format!("SELECT sum(x) FROM (SELECT {whole} AS x FROM quotes)"),
+        // The window cannot be sent, which is found only after the left has been evaluated.
+        format!(
+            "SELECT sum(x), sum(q.price) FROM (SELECT max(ts) AS ts FROM trades) t ASOF JOIN quotes q
+             JOIN (SELECT price, {whole} AS x FROM quotes) w ON w.price = q.price
+             JOIN quotes again ON again.price = w.price"
+        ),
         format!("SELECT sum(x), sum(y) FROM (SELECT {whole} AS x, {lagged} AS y FROM quotes)"),
         format!(
             "SELECT {totals} FROM trades t {join} UNION ALL SELECT 0, 0, sum(price) FROM quotes ORDER BY 1"
@@ -220,4 +226,19 @@ async fn real_ticks_give_the_reference_matches() {
         let rows = String::from_utf8_lossy(&output.stdout);
         assert!(rows.lines().eq(expected.lines()), "{output:?}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_left_that_outgrows_its_estimate_is_shuffled() {
+    let sql = "SELECT count(*), sum(length(t.note)), sum(q.price)
+        FROM (SELECT *, repeat(symbol, 500) AS note FROM trades) t ASOF JOIN quotes q ON symbol";
+    let (workers, ticks) = (Worker::three(), Ticks::write(500).await);
+    let ctx = coordinator(&cluster(&workers, credentials())).await;
+    let ctx = ticks.register(ctx).await;
+    ctx.sql("SET horizon.broadcast_bytes = 100000")
+        .await
+        .unwrap();
+    let (rows, plan) = explained(&ctx, sql).await;
+    assert!(plan.contains(SHUFFLE), "{plan}");
+    assert_eq!(rows, answer(&ticks.alone().await, sql).await.unwrap());
 }
