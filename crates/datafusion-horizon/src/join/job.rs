@@ -9,6 +9,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use horizon_kernels::{Clock, KeyEncoder, RightLayout, Workers};
+use tokio::task::JoinError;
 
 use super::memory::Budget;
 use super::metrics::JoinMetrics;
@@ -18,6 +19,10 @@ use crate::HorizonOptions;
 
 /// Work on fewer rows than this takes a few milliseconds, so it runs inside a poll.
 const MAX_INLINE_ROWS: usize = 1 << 17;
+
+pub(super) fn task_failed(error: JoinError) -> DataFusionError {
+    DataFusionError::ExecutionJoin(Box::new(error))
+}
 
 pub(super) struct Job {
     pub spec: Arc<JoinSpec>,
@@ -126,8 +131,6 @@ impl Job {
         let (job, workers) = (Arc::clone(self), Workers::new(self.threads()));
         let _guard = CancelOnDrop(workers.clone());
         let task = SpawnedTask::spawn_blocking(move || work(&job, &workers));
-        task.join_unwind()
-            .await
-            .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+        task.join_unwind().await.map_err(task_failed)?
     }
 }

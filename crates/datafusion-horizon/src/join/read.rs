@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use horizon_kernels::{KeyEncoder, KeyedRows, Sieve, Witnesses, concat_rows};
 use parking_lot::Mutex;
 
-use super::job::Job;
+use super::job::{Job, task_failed};
 use super::late::LateColumns;
 use super::left;
 use super::zones::{Schedule, Zone};
@@ -163,7 +163,7 @@ impl<S: Sink> Reader<S> {
             });
         }
         while let Some(outcome) = tasks.join_next().await {
-            outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
+            outcome.map_err(task_failed)??;
         }
         Ok(())
     }

@@ -8,15 +8,17 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::spill_file::SpillFile;
 use datafusion::physical_plan::SpillManager;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use horizon_kernels::{batch_as, concat_rows, copy_rows, sort_by_time, ticks};
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 
 use super::feed::{Arrival, Feed, Sweep, ordinal_schema, with_ordinals};
-use super::job::Job;
+use super::job::{Job, task_failed};
 use super::memory::{Lease, working_size};
 use super::read::Chunk;
 
@@ -264,6 +266,26 @@ impl RunWriter {
     }
 }
 
+/// Reads and decodes on a task of its own, while the join indexes what came before. The batches
+/// are small, and about a quarter of a step of them wait.
+fn read_ahead(
+    mut arrivals: BoxStream<'static, Result<Arrival>>,
+) -> BoxStream<'static, Result<Arrival>> {
+    let (sender, receiver) = mpsc::channel(MAX_RUNS / 8);
+    let task = SpawnedTask::spawn(async move {
+        while let Some(arrival) = arrivals.next().await
+            && sender.send(arrival).await.is_ok()
+        {}
+    });
+    let arrivals = stream::try_unfold((receiver, task), |(mut receiver, task)| async move {
+        match receiver.recv().await {
+            Some(arrival) => Ok(Some((arrival?, (receiver, task)))),
+            None => task.join_unwind().await.map(|()| None).map_err(task_failed),
+        }
+    });
+    arrivals.boxed()
+}
+
 #[derive(Clone)]
 enum Place {
     Disk(SpillManager, Arc<dyn SpillFile>),
@@ -316,7 +338,7 @@ impl Runs {
             Ok(Some((Arrival { batch, watermark }, (runs, schedule))))
         });
         Feed {
-            arrivals: arrivals.boxed(),
+            arrivals: read_ahead(arrivals.boxed()),
             live: false,
         }
     }
