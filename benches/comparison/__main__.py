@@ -19,7 +19,7 @@ from .results import RIVALS, Results, conditions
 ROOT = Path(__file__).parents[2]
 ACTIONS = {
     "run": "time the cases, check their answers and write the results file",
-    "report": "write the results file's tables and chart into docs/",
+    "report": "write the results file's tables and chart into docs/ and the README",
     "generate": "write the cases' data files",
     "command": "print the command that runs each case on our engine alone",
     "plan": "print each engine's plan for each case",

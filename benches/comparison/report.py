@@ -16,17 +16,22 @@ ABSENT = "–"
 def publish(results: Results, docs: Path) -> None:
     from . import chart  # Matplotlib is slow to import.
 
-    page = docs / "benchmarks.md"
+    sections = _sections(results)
+    _fill(docs / "benchmarks.md", sections)
+    _fill(docs.parent / "README.md", {"headline": sections["headline"]})
+    chart.draw(results, docs / "benchmarks.svg")
+    print(sections["headline"])
+
+
+def _fill(page: Path, sections: dict[str, str]) -> None:
     text = page.read_text()
-    for name, body in _sections(results).items():
+    for name, body in sections.items():
         before, opening, rest = text.partition(f"<!-- {name} -->\n")
         after = re.search(f"<!-- /{name} -->.*", rest, re.DOTALL)
         if not after:
             raise ValueError(f"{page} lacks the markers <!-- {name} --> <!-- /{name} -->")
         text = f"{before}{opening}{body}\n{after[0]}"
     page.write_text(text)
-    chart.draw(results, docs / "benchmarks.svg")
-    print(_headline(results))
 
 
 def summary(row: Row) -> str:

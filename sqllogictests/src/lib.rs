@@ -107,3 +107,7 @@ impl AsyncDB for Session {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust.md")]
 struct RustGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

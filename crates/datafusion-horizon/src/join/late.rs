@@ -43,8 +43,8 @@ impl LateColumns {
     /// that the survivors carry theirs.
     pub fn with_row_numbers(&self, searched: &RecordBatch, first_row: u32) -> Result<RecordBatch> {
         let rows = searched.num_rows();
-        let mut columns: Vec<ArrayRef> =
-            vec![Arc::new(NullArray::new(rows)); self.schema.fields().len()];
+        let placeholder: ArrayRef = Arc::new(NullArray::new(rows));
+        let mut columns = vec![placeholder; self.schema.fields().len()];
         columns[self.late[0]] = Arc::new(UInt32Array::from_iter_values(
             first_row..first_row + rows as u32,
         ));

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::job::{Job, task_failed};
 use super::late::LateColumns;
 use super::left;
+use super::memory::Lease;
 use super::zones::{Schedule, Zone};
 use crate::scan::{Interest, Segments};
 
@@ -110,6 +111,7 @@ pub(super) async fn read_right<S: Sink>(
         late: LateColumns::new(&job.rights[table])
             .filter(|_| sieve.as_ref().is_some_and(Sieve::keeps_few)),
         sieve,
+        sieve_lease: Mutex::new(job.budget.lease()),
         seen,
         sink,
     });
@@ -140,6 +142,7 @@ struct Reader<S> {
     job: Arc<Job>,
     segments: Arc<Segments>,
     sieve: Option<Sieve>,
+    sieve_lease: Mutex<Lease>,
     late: Option<LateColumns>,
     seen: Option<Mutex<Witnesses>>,
     sink: Arc<S>,
@@ -230,6 +233,8 @@ impl<S: Sink> Reader<S> {
             return Ok(Rows::Plain(frame));
         };
         let (rows, counts) = sieve.apply(frame, ordered)?;
+        // It is within its share of the limit. If the pool is full, the survivors spill instead.
+        drop(self.sieve_lease.lock().try_resize(sieve.size()));
         self.job.metrics.add_scan(counts);
         if let Some(seen) = &self.seen {
             seen.lock().record(&rows);

@@ -89,6 +89,11 @@ impl Sieve {
         self.targets.pairs()
     }
 
+    /// Bytes held for the keys and for listed targets, which are made only when a frame needs them.
+    pub fn size(&self) -> usize {
+        self.keys.size() + self.slots.get().map_or(0, Slots::size)
+    }
+
     /// Whether so few rows will survive that their other columns are best read afterwards.
     pub fn keeps_few(&self) -> bool {
         const ROWS_PER_SURVIVOR: usize = 32;

@@ -47,6 +47,10 @@ impl Slots {
         }
     }
 
+    pub fn size(&self) -> usize {
+        self.cuts.size() + size_of_val(&self.nearest[..])
+    }
+
     /// The rows that survive, in order.
     pub fn sieve(&self, times: &[i64], ids: &[u32]) -> Vec<u32> {
         let invert = -i64::from(self.forward);

@@ -137,12 +137,15 @@ impl TimeIndex {
     }
 }
 
+/// Each key's span, and the time and row at each position.
+type Grouped = (Vec<Span>, Vec<i64>, Vec<u32>);
+
 /// A stable counting sort by key, with a run of the rows for each thread.
 fn group_by_key(
     chunks: &[KeyedTimes<'_>],
     keys: usize,
     workers: &Workers,
-) -> Result<(Vec<Span>, Vec<i64>, Vec<u32>), ArrowError> {
+) -> Result<Grouped, ArrowError> {
     let total: usize = chunks.iter().map(|(times, _)| times.len()).sum();
     // Each share counts every key, so many keys and few rows make few shares.
     let share_count = workers.threads().min(total / (keys + JOB_ROWS / 4)).max(1);

@@ -7,7 +7,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_horizon::{HorizonExt, TimeOrderedTable};
 use tempfile::TempDir;
 
-use super::{Metrics, Tick, batch, context, join, write_parquet};
+use super::{Metrics, Tick, batch, context, join, register_files, write_parquet};
 
 const FREQUENT: usize = 10;
 const RARE: usize = 1_000_000;
@@ -50,14 +50,7 @@ async fn in_files(quotes: &[Tick], file_rows: usize) -> (SessionContext, TempDir
         let path = folder.path().join(format!("{index}.parquet"));
         write_parquet(&path, &batch(part, index * file_rows), Default::default());
     }
-    context
-        .register_parquet(
-            "quotes",
-            folder.path().to_str().unwrap(),
-            Default::default(),
-        )
-        .await
-        .unwrap();
+    register_files(&context, "quotes", folder.path()).await;
     (context, folder)
 }
 

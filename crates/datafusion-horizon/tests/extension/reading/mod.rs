@@ -48,6 +48,13 @@ fn context() -> SessionContext {
     SessionContext::new_with_config(SessionConfig::new().with_target_partitions(4)).with_horizon()
 }
 
+async fn register_files(context: &SessionContext, table: &str, path: &Path) {
+    context
+        .register_parquet(table, path.to_str().unwrap(), Default::default())
+        .await
+        .unwrap();
+}
+
 struct Metrics(MetricsSet);
 
 impl Metrics {

@@ -7,7 +7,7 @@ use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_horizon::HorizonExt;
 use tempfile::TempDir;
 
-use super::{Tick, batch, context, join, write_parquet};
+use super::{Tick, batch, context, join, register_files, write_parquet};
 
 const DAY: i64 = 86_400_000_000;
 const DAILY_ROWS: usize = 200;
@@ -62,14 +62,7 @@ async fn one_file(quotes: &[Tick], properties: WriterProperties) -> (SessionCont
         &batch(quotes, 0),
         properties,
     );
-    context
-        .register_parquet(
-            "quotes",
-            folder.path().to_str().unwrap(),
-            Default::default(),
-        )
-        .await
-        .unwrap();
+    register_files(&context, "quotes", folder.path()).await;
     (context, folder)
 }
 

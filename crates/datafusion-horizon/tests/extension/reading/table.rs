@@ -6,7 +6,7 @@ use arrow::array::{Int64Array, RecordBatch};
 use datafusion::common::Result;
 use datafusion_horizon::{HorizonExt, TimeOrderedTable};
 
-use super::{Tick, batch, context, join};
+use super::{Tick, batch, context, join, register_files};
 
 fn table(batches: &[&[Option<i64>]]) -> Result<TimeOrderedTable> {
     let batches = batches.iter().map(|times| {
@@ -81,10 +81,7 @@ async fn a_stored_scan_keeps_the_order_of_its_ties() {
     ];
     for statements in [created, inserted] {
         let context = context();
-        context
-            .register_parquet("files", folder.path().to_str().unwrap(), Default::default())
-            .await
-            .unwrap();
+        register_files(&context, "files", folder.path()).await;
         context
             .horizon_sql("SET datafusion.execution.batch_size = 7")
             .await
