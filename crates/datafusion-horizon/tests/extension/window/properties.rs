@@ -2,8 +2,11 @@ use std::collections::BTreeSet;
 
 use arrow::compute::concat_batches;
 use arrow::row::{RowConverter, SortField};
+use datafusion::common::DataFusionError;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{ExecutionPlanProperties, collect_partitioned, displayable};
+use datafusion::prelude::ParquetReadOptions;
 use horizon_oracle::{WindowCase, WindowSource, seeds};
 
 use super::*;
@@ -119,4 +122,70 @@ async fn threads_give_the_stock_answer() {
         context.sql("SET horizon.window = false").await.unwrap();
         assert_eq!(lines(&ours), lines(&run(&context, sql).await.unwrap().1));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_memory_limit_gives_the_right_answer_or_a_resource_error() {
+    let mut outcomes = BTreeSet::new();
+    for seed in seeds(200) {
+        let case = WindowCase::random(seed);
+        let limit = 6_000 << (seed % 4);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_limit(limit, 1.0)
+            .build_arc()
+            .unwrap();
+        let config = case.config().with_sort_spill_reservation_bytes(limit / 8);
+        let context = SessionContext::new_with_config_rt(config, runtime).with_horizon();
+        case.register(&context, WindowSource::Memory).await.unwrap();
+        outcomes.insert(match case.check(&context).await {
+            Ok((plan, _)) if metric(&plan, "spill_count") == 0 => "held",
+            Ok(_) => "spilled",
+            Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+                "refused"
+            }
+            Err(error) => panic!("seed {seed}: {error}"),
+        });
+    }
+    assert_eq!(outcomes.len(), 3, "{outcomes:?}");
+}
+
+/// Each file is split, so that the scan's partitions do not follow one another.
+#[tokio::test(flavor = "multi_thread")]
+async fn ordered_files_keep_their_ties_in_path_order() {
+    let context = SessionContext::new_with_config(
+        config(8)
+            .with_target_partitions(4)
+            .with_repartition_file_min_size(1),
+    )
+    .with_horizon();
+    let folder = tempfile::tempdir().unwrap();
+    for day in 0..2 {
+        let rows = format!(
+            "SELECT value AS n, from_unixtime((value + 10) / 20) AS ts FROM range({day} * 100, {day} * 100 + 100) ORDER BY n"
+        );
+        let path = folder.path().join(format!("{day}.parquet"));
+        run(
+            &context,
+            &format!(
+                "COPY ({rows}) TO '{}' OPTIONS ('format.max_row_group_size' '10')",
+                path.display()
+            ),
+        )
+        .await
+        .unwrap();
+    }
+    let options = ParquetReadOptions::default().file_sort_order(vec![ascending(&["ts"])]);
+    context
+        .register_parquet("t", folder.path().to_string_lossy(), options)
+        .await
+        .unwrap();
+    let sql = "SELECT count(*) FILTER (WHERE n + 1 = place) FROM (SELECT n, row_number() OVER (ORDER BY ts) AS place FROM t WHERE n % 1000 < 999)";
+    let (plan, rows) = run(&context, sql).await.unwrap();
+    assert!(
+        displayable(plan.as_ref())
+            .indent(false)
+            .to_string()
+            .contains("input=Merged")
+    );
+    assert_eq!(lines(&rows), ["200"]);
 }
