@@ -55,9 +55,8 @@ pub(super) async fn read_all(
             .output_partitioning()
             .partition_count()
             == 1;
-    let Some(ordering) =
-        ordering.filter(|_| !was_one_stream && !(is_scan && reading == Some(Reading::Sequence)))
-    else {
+    let needs_no_merge = was_one_stream || (is_scan && reading == Some(Reading::Sequence));
+    let Some(ordering) = ordering.filter(|_| !needs_no_merge) else {
         return Ok(Segments::new(input, context).await?.into_any_order());
     };
     if is_scan && let Some(segments) = end_to_end(input, ordering, context).await? {

@@ -4,8 +4,11 @@ use parking_lot::Mutex;
 
 use super::*;
 
+/// A batch's symbols and times, and the rows that it makes final.
+type Step<'a> = (&'a [(i64, i64)], &'a [&'a str]);
+
 /// Sends the batches one at a time, and expects these rows after each while the input stays open.
-async fn expect(order: &[&str], select: &str, steps: &[(&[(i64, i64)], &[&str])]) {
+async fn expect(order: &[&str], select: &str, steps: &[Step<'_>]) {
     let context = session(8192);
     let (sender, receiver) = mpsc::unbounded();
     let receiver = Mutex::new(Some(receiver));
