@@ -33,7 +33,7 @@ async fn run(profile: JoinProfile, cases: u64, limits: &[usize], required: &[&[&
 }
 
 fn is_stock_exhaustion(error: &DataFusionError) -> bool {
-    matches!(error.find_root(), DataFusionError::ResourcesExhausted(why) if !why.contains("Horizon"))
+    matches!(error.find_root(), DataFusionError::ResourcesExhausted(why) if !why.contains("for Horizon"))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -23,7 +23,7 @@ use datafusion_distributed::{
     BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse, DesiredTaskCountHandler,
 };
 use datafusion_horizon::{
-    HorizonJoinExec, HorizonSieveExec, HorizonWindowExec, Reading, WindowInput,
+    HorizonJoinExec, HorizonSieveExec, HorizonWindowExec, InputOrderExec, Reading, WindowInput,
 };
 
 use super::joins::is_shuffled;
@@ -76,7 +76,7 @@ impl DesiredTaskCountHandler for TaskLimits {
 pub(super) fn reads_in_input_order(plan: &Plan, place: usize) -> bool {
     match plan.downcast_ref::<HorizonWindowExec>() {
         Some(window) => !is_partitioned(window),
-        None => plan.is::<HorizonJoinExec>() && place > 0,
+        None => plan.is::<InputOrderExec>() || (plan.is::<HorizonJoinExec>() && place > 0),
     }
 }
 
