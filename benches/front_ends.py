@@ -100,7 +100,8 @@ def overhead(arguments: argparse.Namespace) -> None:
         shell = [arguments.bin / "horizon", "--timing", "--format=csv", *named]
         done = output_of(*shell, *["-c", query] * runs)
         taken["shell"] = warm_median(done.stderr)
-        printed = pl.read_csv(io.StringIO(done.stdout), schema=answer.schema, n_rows=len(answer))
+        first = "\n".join(done.stdout.splitlines()[: len(answer) + 1])
+        printed = pl.read_csv(io.StringIO(first), schema=answer.schema)
         polars.testing.assert_frame_equal(printed, answer, check_row_order=False)
     print(", ".join(f"{name} {milliseconds:.1f} ms" for name, milliseconds in taken.items()))
 
