@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::common::{Result, resources_err};
+use datafusion::common::{DataFusionError, Result, resources_err};
 use futures::stream::{StreamExt, TryStreamExt};
 use horizon_kernels::rows_size;
 
@@ -23,6 +23,7 @@ use super::queue::{HeldIndex, Piece, Queue};
 use super::read;
 use super::runs::{RunLayout, Runs};
 use super::slide::{Slide, SlideRight};
+use super::spec::RightSpec;
 use super::store::Store;
 use crate::scan::Segments;
 
@@ -179,11 +180,26 @@ async fn slide(
             Some(runs) => runs.feed(),
             None => live::feed(job, None).await?,
         };
-        Slide::new(job, sweep, offsets, left, feeds)
+        let slide = Slide::new(job, sweep, offsets, left, feeds);
+        slide
             .run(queue)
-            .await?;
+            .await
+            .map_err(|error| explain_exhaustion(job, sweep, error))?;
     }
     Ok(())
+}
+
+fn explain_exhaustion(job: &Job, sweep: Sweep, error: DataFusionError) -> DataFusionError {
+    let looks_ahead = |right: &RightSpec| {
+        right.tolerance.is_none() && right.comparison.looks_forward() == (sweep == Sweep::Ascending)
+    };
+    match error {
+        DataFusionError::ResourcesExhausted(_) if job.spec.rights.iter().any(looks_ahead) => error.context(
+            "A join must hold all of a right input in which it looks forward without a TOLERANCE, when \
+             it also looks backward or its left never ends. Add a TOLERANCE, or raise the memory limit",
+        ),
+        _ => error,
+    }
 }
 
 async fn sort_left(job: &Arc<Job>, left: Buffered, sweep: Sweep) -> Result<Runs> {
