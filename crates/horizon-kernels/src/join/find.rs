@@ -2,6 +2,10 @@
 
 use super::time_index::{NO_ROW, Span, TimeIndex, WINDOW, directory_start};
 
+use std::hint::select_unpredictable;
+
+use super::prefetch::{AHEAD, prefetch};
+
 impl TimeIndex {
     /// For each key in `ids` and each of its equal share of `cuts`, finds the last position at or
     /// before the cut, or with `forward` the first after it, or else [`NO_ROW`].
@@ -92,10 +96,17 @@ impl TimeIndex {
                 slice.copy_from_slice(&directory[at..at + 2]);
             }
         }
-        for ((&cut, &[start, end]), position) in cuts.iter().zip(&slices).zip(found.iter_mut()) {
+        for (pair, ((&cut, &[start, end]), position)) in
+            cuts.iter().zip(&slices).zip(found.iter_mut()).enumerate()
+        {
+            if let Some(&[ahead, _]) = slices.get(pair + AHEAD) {
+                prefetch(times, ahead as usize);
+                prefetch(times, ahead as usize + WINDOW - 1);
+            }
             *position = match times[start as usize..].first_chunk() {
                 Some(window) if end - start <= WINDOW as u32 => {
-                    end.min(start.saturating_add(passed(window, cut)))
+                    let (passed, len) = (passed(window, cut), end - start);
+                    start + select_unpredictable(passed < len, passed, len)
                 }
                 _ => start + count_through(&times[start as usize..end as usize], cut),
             };

@@ -9,6 +9,7 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
 use super::clock::{Clock, targets};
+use super::prefetch::{AHEAD, prefetch};
 use super::rows::{KeyedRows, RightLayout};
 use super::time_index::{NO_ROW, TimeIndex};
 use crate::columns::{cast_to, column_parts, column_size, concat_column, concat_parts};
@@ -126,7 +127,12 @@ impl RightIndex {
             NullBuffer::new(matched)
         });
         if let Some(rows) = self.rows.as_deref().filter(|rows| !rows.is_empty()) {
-            found.iter_mut().for_each(|at| *at = rows[*at as usize]);
+            for pair in 0..found.len() {
+                found
+                    .get(pair + AHEAD)
+                    .inspect(|&&ahead| prefetch(rows, ahead as usize));
+                found[pair] = rows[found[pair] as usize];
+            }
         }
         UInt32Array::new(found.into(), nulls)
     }

@@ -5,6 +5,7 @@ mod find;
 mod frame;
 mod index;
 mod merge;
+mod prefetch;
 mod prune;
 mod rows;
 mod scan;
