@@ -21,8 +21,8 @@ async fn run(profile: JoinProfile, cases: u64, limits: &[usize], required: &[&[&
         let config = SessionConfig::new().with_sort_spill_reservation_bytes(16 << 10);
         let ctx = SessionContext::new_with_config_rt(config, runtime).with_horizon();
         match case.check(&ctx).await {
-            // A stock operator beside the join may run out of memory; the join may not.
-            Err(error) if !limits.is_empty() && is_stock_exhaustion(&error) => {
+            // Which operator finds a shared pool full depends on timing. Alone, the join must fit.
+            Err(error) if !limits.is_empty() && is_contention(&error) => {
                 refused.insert(seed);
             }
             outcome => paths.record(&case, outcome),
@@ -32,8 +32,15 @@ async fn run(profile: JoinProfile, cases: u64, limits: &[usize], required: &[&[&
     paths.require(required);
 }
 
-fn is_stock_exhaustion(error: &DataFusionError) -> bool {
-    matches!(error.find_root(), DataFusionError::ResourcesExhausted(why) if !why.contains("for Horizon"))
+/// Whether memory ran out in a pool of which a stock operator held or wanted a part.
+fn is_contention(error: &DataFusionError) -> bool {
+    let DataFusionError::ResourcesExhausted(why) = error.find_root() else {
+        return false;
+    };
+    let stock_holds_some = |line: &str| {
+        line.contains(" consumed ") && !line.contains("Horizon") && !line.contains("consumed 0.0 B")
+    };
+    !why.contains("for Horizon") || why.lines().any(stock_holds_some)
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
