@@ -238,7 +238,7 @@ class PandasTable(MemoryTable):
         def gather(column: Any) -> Any:
             taken = column.array.take(places, allow_fill=rows.null_count > 0)
             # A bare array of objects would be searched for strings to convert.
-            return pd.Index(taken, object, copy=False) if column.dtype == object else taken
+            return pd.Index(taken, column.dtype, copy=False) if column.dtype == object else taken
 
         columns = [self._values(name) for name in names]
         if len(places) < _PARALLEL_ROWS:
