@@ -15,6 +15,8 @@ from .results import RIVALS, Measurement, Row, best_rival
 #: A trial repeats until it has used this long or has run this often.
 REPEAT_SECONDS = 0.5
 MAX_RUNS = 20
+#: Every engine's first few runs pay for touching new memory. The long suites make do with two.
+LEAST_RUNS = {"markouts": 5, "asof": 5, "study": 5, "windows": 5}
 SPREAD_RUNS = 10
 #: A trial that takes longer than this is not run ten times for its spread.
 SPREAD_SECONDS = 1.0
@@ -128,7 +130,7 @@ class Bench:
     def _repeat(self, engine: Engine, case: Case, trial: Trial, row: Row) -> None:
         result = row[trial.label]
         seconds = result.seconds
-        least = 2 if seconds[0] < SLOW_SECONDS else 1
+        least = LEAST_RUNS.get(case.suite, 2) if seconds[0] < SLOW_SECONDS else 1
         if trial.spread and seconds[0] < SPREAD_SECONDS:
             least = 1 + SPREAD_RUNS
         while len(seconds) < least or (sum(seconds) < REPEAT_SECONDS and len(seconds) < MAX_RUNS):
