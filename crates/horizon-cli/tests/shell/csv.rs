@@ -146,16 +146,26 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
 
 #[test]
 fn a_broken_file_is_refused_with_the_cause() {
-    assert_mentions(
-        &refusal("a,b\n1,2\n3\n4,5\n", "SELECT * FROM t"),
-        &["number of fields", "delimiter"],
-    );
+    for short_row in ["a,b\n1,2\n3\n4,5\n", "a,b\n1,2\n  \n3\n4,5\n"] {
+        assert_mentions(
+            &refusal(short_row, "SELECT * FROM t"),
+            &["number of fields", "delimiter"],
+        );
+    }
     assert_mentions(
         &refusal(b"a,b\n1,caf\xe9\n", "SELECT * FROM t"),
         &["line 2 is not UTF-8"],
     );
     let zones = "a\n2025-03-04 09:30:00\n2025-03-04 09:30:00Z\n";
     assert_mentions(&refusal(zones, "SELECT * FROM t"), &["without a time zone"]);
+}
+
+#[test]
+fn lines_of_spaces_are_skipped_anywhere_but_within_quotes() {
+    let rows = " 1,x\n   \t   \r\n".repeat(50_000);
+    let file = format!("a,b\n{}{rows}2,\"y\n  \nz\"\n  ", "1,x\n".repeat(300_000));
+    let found = read(&file, &[], "SELECT sum(a) s, max(b) b FROM t");
+    assert_eq!(found, "s,b\n350002,\"y\n  \nz\"\n");
 }
 
 #[test]

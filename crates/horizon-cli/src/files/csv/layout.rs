@@ -29,8 +29,6 @@ pub struct Layout {
     pub lines_above: usize,
     /// Whether every line is one row, so that the file can be read in pieces.
     pub splittable: bool,
-    /// Whether there are lines of spaces, which the reader takes only if it pads short rows.
-    padded: bool,
 }
 
 /// One record near the top of the file.
@@ -79,14 +77,12 @@ impl Layout {
             _ => top + data_start,
         };
         let data = &sample[data_start..];
-        let spaces = |line: &[u8]| !line.is_empty() && line.trim_ascii().is_empty();
         Ok(Self {
             delimiter,
             names,
             data_start,
             lines_above: count_lines(&sample[..data_start]),
             splittable: !data.contains(&b'"') && !has_bare_return(sample),
-            padded: data.split(|byte| b"\r\n".contains(byte)).any(spaces),
         })
     }
 
@@ -108,7 +104,6 @@ impl Layout {
         let fields = self.names().map(|n| Field::new(n, DataType::Utf8, true));
         ReaderBuilder::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
             .with_delimiter(self.delimiter)
-            .with_truncated_rows(self.padded)
     }
 }
 

@@ -4,6 +4,7 @@
 //! read in the notation that a sample showed. A later value that breaks the notation is an
 //! error, where a typed reader would make `700` of `0700`.
 
+mod blanks;
 mod infer;
 mod layout;
 mod moment;
@@ -28,6 +29,7 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_plan::ExecutionPlan;
 use object_store::{ObjectMeta, ObjectStore};
 
+use self::blanks::BlankLines;
 use self::infer::Column;
 use self::layout::Layout;
 pub use self::moment::iso_timestamp_type;
@@ -71,7 +73,8 @@ impl<'a> Sample<'a> {
             });
             data = &data[..ends.last().map_or(0, |(end, _)| end)];
         }
-        let batches = (layout.reader().build(data)?)
+        let data = BlankLines::default().strip(data.to_vec().into());
+        let batches = (layout.reader().build(&data[..])?)
             .map(|batch| batch.map_err(|error| malformed(file, error, Some(layout.lines_above))))
             .map(|batch| without_blank_rows(batch?))
             .collect::<Result<_>>()?;

@@ -23,6 +23,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, future};
 use object_store::ObjectStore;
 
+use super::blanks::BlankLines;
 use super::layout::Layout;
 use super::rows::{Rows, unreadable};
 use super::{Columns, CsvOptions};
@@ -156,7 +157,10 @@ impl FileOpener for Opener {
             let text = sample(&opener.store, file, opener.compression).await?;
             let layout =
                 Layout::sniff(&text, &source.options).map_err(|cause| unreadable(file, cause))?;
-            let data = opener.data(&piece, &layout).await?;
+            let mut blanks = BlankLines::default();
+            let data = (opener.data(&piece, &layout).await?)
+                .map_ok(move |chunk| blanks.strip(chunk))
+                .try_filter(|chunk| future::ready(!chunk.is_empty()));
 
             let decoder = (layout.reader().with_batch_size(source.batch_size)).build_decoder();
             let decoder = DecoderDeserializer::new(CsvDecoder::new(decoder));
