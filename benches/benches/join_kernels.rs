@@ -82,7 +82,7 @@ impl Join {
     }
 
     fn survivors(&self, sieve: &Sieve) -> KeyedRows {
-        sieve.apply(self.quotes.clone(), true).unwrap().0
+        sieve.apply(self.quotes.clone(), true).unwrap().rows
     }
 
     fn index(&self, rows: KeyedRows) -> RightIndex {

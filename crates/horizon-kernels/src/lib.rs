@@ -14,9 +14,11 @@ pub use columns::{
 };
 pub use join::{
     Clock, Comparison, Gap, KeyedRows, Need, RightIndex, RightLayout, ScanCounts, ScanMode,
-    ScanOptions, Sieve, SieveOptions, Targets, Witnesses, exclude_nulls, left_scale, left_times,
-    merge_ordered, sort_by_time, targets,
+    ScanOptions, Sieve, SieveOptions, Survivors, Targets, Witnesses, exclude_nulls, left_scale,
+    left_times, merge_ordered, sort_by_time, targets,
 };
 pub use keys::{KeyEncoder, NO_KEY, first_rows};
 pub use parallel::Workers;
-pub use time::{ascends, first_descent, from_ticks, nanos_per_tick, offset_nanos, ticks};
+pub use time::{
+    NANOS_PER_DAY, ascends, first_descent, from_ticks, nanos_per_tick, offset_nanos, ticks,
+};

@@ -5,7 +5,8 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 
-const NANOS_PER_DAY: i64 = 86_400_000_000_000;
+/// Nanoseconds in a day of 24 hours.
+pub const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 
 /// Nanoseconds in one tick of a temporal type, or `None` for any other type.
 pub fn nanos_per_tick(data_type: &DataType) -> Option<i64> {

@@ -20,7 +20,7 @@ use crate::HorizonOptions;
 /// Work on fewer rows than this takes a few milliseconds, so it runs inside a poll.
 const MAX_INLINE_ROWS: usize = 1 << 17;
 
-pub(super) fn task_failed(error: JoinError) -> DataFusionError {
+pub(crate) fn task_failed(error: JoinError) -> DataFusionError {
     DataFusionError::ExecutionJoin(Box::new(error))
 }
 

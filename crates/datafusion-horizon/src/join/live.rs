@@ -88,7 +88,7 @@ pub(super) async fn feed(job: &Job, table: Option<usize>) -> Result<Feed> {
     let segments = Segments::new(plan, &job.context).await?;
     let lanes = (0..segments.len()).map(|number| {
         Ok(Lane {
-            batches: segments.open(number)?,
+            batches: segments.open(number, None)?,
             number,
             rows: 0,
             latest: i64::MIN,

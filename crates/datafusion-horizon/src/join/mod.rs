@@ -34,6 +34,7 @@ mod zones;
 
 pub use exec::HorizonJoinExec;
 pub(crate) use fuse::FuseAggregate;
+pub(crate) use job::task_failed;
 pub(crate) use shared::SharedInput;
 pub use sieve_exec::HorizonSieveExec;
 pub use spec::{JoinKey, JoinSpec, OutputColumn, RightSpec};

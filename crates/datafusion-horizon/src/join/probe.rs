@@ -10,7 +10,8 @@ use arrow::compute::{max, min, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, exec_err};
 use horizon_kernels::{
-    batch_as, cast_to, from_ticks, nanos_per_tick, offset_nanos, repeat_each, targets, ticks,
+    NANOS_PER_DAY, batch_as, cast_to, from_ticks, nanos_per_tick, offset_nanos, repeat_each,
+    targets, ticks,
 };
 
 use super::job::Job;
@@ -240,7 +241,6 @@ fn timestamps(
     unit_nanos: i64,
     data_type: &DataType,
 ) -> Result<ArrayRef> {
-    const NANOS_PER_DAY: i64 = 86_400_000_000_000;
     let tick_nanos = nanos_per_tick(data_type).unwrap_or(1);
     let targets = Int64Array::new(targets.into(), nulls);
     let times = match tick_nanos / unit_nanos {

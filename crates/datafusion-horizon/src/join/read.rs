@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
 use datafusion::common::{DataFusionError, Result};
-use futures::TryStreamExt;
-use horizon_kernels::{KeyEncoder, KeyedRows, Sieve, Witnesses, concat_rows};
+use futures::{StreamExt, TryStreamExt};
+use horizon_kernels::{KeyEncoder, KeyedRows, Sieve, Survivors, Witnesses, concat_rows};
 use parking_lot::Mutex;
 
 use super::job::{Job, task_failed};
@@ -108,8 +108,7 @@ pub(super) async fn read_right<S: Sink>(
     let reader = Arc::new(Reader {
         job: Arc::clone(job),
         segments: Arc::clone(&segments),
-        late: LateColumns::new(&job.rights[table])
-            .filter(|_| sieve.as_ref().is_some_and(Sieve::keeps_few)),
+        table,
         sieve,
         sieve_lease: Mutex::new(job.budget.lease()),
         seen,
@@ -140,10 +139,10 @@ pub(super) async fn read_right<S: Sink>(
 
 struct Reader<S> {
     job: Arc<Job>,
+    table: usize,
     segments: Arc<Segments>,
     sieve: Option<Sieve>,
     sieve_lease: Mutex<Lease>,
-    late: Option<LateColumns>,
     seen: Option<Mutex<Witnesses>>,
     sink: Arc<S>,
 }
@@ -175,14 +174,13 @@ impl<S: Sink> Reader<S> {
         let ordered = self.segments.summary(zone.segment).time_ordered;
         let first_row = zone.rows.as_ref().map_or(0, |rows| rows.start);
         let mut ordinal = (zone.segment as u64) << ROW_BITS | first_row as u64;
-        let late = self
-            .late
-            .as_ref()
-            .filter(|_| self.segments.is_addressable(zone.segment));
-        let pages = zone.rows.as_ref().map(std::slice::from_ref);
-        let mut batches =
-            self.segments
-                .open_part(zone.segment, pages, late.map(LateColumns::searched))?;
+        let right = &self.job.rights[self.table];
+        let mut late = (self.sieve.as_ref())
+            .and_then(|sieve| LateColumns::new(right, sieve, &self.segments, &zone));
+        let mut batches = match &late {
+            Some(late) => late.read_searched(),
+            None => self.segments.open(zone.segment, zone.rows)?.boxed(),
+        };
         let (mut kept, mut kept_rows) = (Vec::new(), 0);
         let (mut frame, mut rows) = (Vec::new(), 0);
         loop {
@@ -194,16 +192,23 @@ impl<S: Sink> Reader<S> {
             if rows > 0 && (ended || added >= LONE_FRAME_ROWS || rows >= self.segments.batch_rows())
             {
                 let mut batch = concat_rows(&std::mem::take(&mut frame))?;
-                if let Some(late) = late {
-                    batch = late.with_row_numbers(&batch, ordinal as u32)?;
+                if let Some(late) = &late {
+                    batch = late.widen(&batch)?;
                 }
+                let (survivors, places) = self.sieve_frame(batch, ordered)?;
                 let chunk = Chunk {
                     ordinal,
-                    rows: self.sieve_frame(batch, ordered)?,
+                    rows: survivors,
                 };
+                if let count @ 1.. = chunk.batch().num_rows() {
+                    if let Some(late) = &mut late {
+                        let all = || (0..count as u32).collect();
+                        late.expect(ordinal as u32, places.unwrap_or_else(all));
+                    }
+                    kept_rows += count;
+                    kept.push(chunk);
+                }
                 ordinal += std::mem::take(&mut rows) as u64;
-                kept_rows += chunk.batch().num_rows();
-                kept.extend((chunk.batch().num_rows() > 0).then_some(chunk));
                 // Tokio's budget counts batches, and allows too many of this size.
                 tokio::task::yield_now().await;
             }
@@ -213,9 +218,8 @@ impl<S: Sink> Reader<S> {
                     .metrics
                     .rows_kept
                     .add(std::mem::take(&mut kept_rows));
-                if let Some(late) = late {
-                    late.fill_in(&self.segments, zone.segment, &mut kept)
-                        .await?;
+                if let Some(late) = &mut late {
+                    late.fill_in(&mut kept).await?;
                 }
                 for chunk in std::mem::take(&mut kept) {
                     self.sink.push(chunk).await?;
@@ -227,18 +231,23 @@ impl<S: Sink> Reader<S> {
         }
     }
 
-    fn sieve_frame(&self, frame: RecordBatch, ordered: bool) -> Result<Rows> {
+    /// The survivors, and their places in the frame unless they are all of it.
+    fn sieve_frame(&self, frame: RecordBatch, ordered: bool) -> Result<(Rows, Option<Vec<u32>>)> {
         self.job.metrics.rows_read.add(frame.num_rows());
         let Some(sieve) = &self.sieve else {
-            return Ok(Rows::Plain(frame));
+            return Ok((Rows::Plain(frame), None));
         };
-        let (rows, counts) = sieve.apply(frame, ordered)?;
+        let Survivors {
+            rows,
+            places,
+            counts,
+        } = sieve.apply(frame, ordered)?;
         // It is within its share of the limit. If the pool is full, the survivors spill instead.
         drop(self.sieve_lease.lock().try_resize(sieve.size()));
         self.job.metrics.add_scan(counts);
         if let Some(seen) = &self.seen {
             seen.lock().record(&rows);
         }
-        Ok(Rows::Sieved(rows))
+        Ok((Rows::Sieved(rows), places))
     }
 }

@@ -9,6 +9,7 @@ mod keep_order;
 mod memory;
 mod parquet;
 mod prepare;
+mod row_group;
 mod segments;
 mod stream;
 
@@ -18,4 +19,5 @@ pub use memory::MemoryScan;
 pub(crate) use chain::{Chain, Step, has_input_order, order_is_defined, scanned_files};
 pub(crate) use keep_order::{KeepInputOrder, store_in_one_partition};
 pub(crate) use prepare::prepare_scans;
+pub(crate) use row_group::{Part, Picker};
 pub(crate) use segments::{Interest, Page, Segments};

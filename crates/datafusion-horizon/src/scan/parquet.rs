@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
+use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -14,19 +15,26 @@ use datafusion::datasource::physical_plan::parquet::{
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::TaskContext;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use datafusion::parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
-use datafusion::parquet::basic::Encoding;
-use datafusion::parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData};
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use horizon_kernels::ticks;
+use horizon_pages::{ColumnReader, is_dictionary_only};
 
 use super::chain::{Step, only_passes, source_column};
+use super::row_group::RowGroup;
 use super::segments::{Interest, Page, Summary};
 
 /// What the row groups of one scan share.
 pub(super) struct ParquetScan {
+    /// The scan's configuration, without its files.
+    template: Arc<FileScanConfig>,
+    pub schema: SchemaRef,
+    pub context: Arc<TaskContext>,
+    /// The rows read directly, counted on the stock scan.
+    pub output_rows: Count,
     /// The stock source, with a reader that caches footers.
     plain: Arc<dyn FileSource>,
     /// The same, reading `dictionary_keys` as dictionaries.
@@ -36,41 +44,28 @@ pub(super) struct ParquetScan {
     time: Option<usize>,
     keys: Vec<Option<usize>>,
     dictionary_keys: Vec<usize>,
-}
-
-/// One row group of one file.
-pub(super) struct RowGroup {
-    scan: Arc<ParquetScan>,
-    file: Arc<PartitionedFile>,
-    index: usize,
-    count: usize,
-    rows: usize,
-    /// The file's schema with dictionary keys, if this row group stores them so.
-    dictionary_schema: Option<SchemaRef>,
-    has_page_index: bool,
+    /// For each of the scan's columns, the table's column that it is a copy of, in every row.
+    copied: Vec<Option<usize>>,
 }
 
 impl ParquetScan {
     /// `None` if the scan is not Parquet, or does something to its files that only it can do.
     pub fn new(
-        config: &FileScanConfig,
+        config: &Arc<FileScanConfig>,
+        files: &[PartitionedFile],
         steps: &[Step],
         interest: &Interest,
-        context: &TaskContext,
+        context: &Arc<TaskContext>,
     ) -> Result<Option<Arc<Self>>> {
         let Some(source) = config.file_source.downcast_ref::<ParquetSource>() else {
             return Ok(None);
         };
         let options = source.table_parquet_options();
-        let customised = config
-            .file_groups
-            .iter()
-            .flat_map(|group| group.iter())
-            .any(|file| {
-                file.arrow_schema.is_some()
-                    || file.extension::<ParquetAccessPlan>().is_some()
-                    || file.extension::<ParquetRowSelection>().is_some()
-            });
+        let customised = files.iter().any(|file| {
+            file.arrow_schema.is_some()
+                || file.extension::<ParquetAccessPlan>().is_some()
+                || file.extension::<ParquetRowSelection>().is_some()
+        });
         let encrypted =
             options.crypto.file_decryption.is_some() || options.crypto.factory_id.is_some();
         let adapted = config.expr_adapter_factory.is_some();
@@ -81,11 +76,15 @@ impl ParquetScan {
             return Ok(None);
         };
 
+        let schema = config.projected_schema()?;
         let mut all_steps: Vec<_> = source.filter().map(Step::Filter).into_iter().collect();
         all_steps.push(Step::Project(
             projection.expr_iter().collect(),
-            config.projected_schema()?,
+            Arc::clone(&schema),
         ));
+        let copied = (0..schema.fields().len())
+            .map(|column| source_column(&all_steps, column).filter(|_| source.filter().is_none()))
+            .collect();
         all_steps.extend(steps.iter().cloned());
         let table = source.table_schema();
         let keys: Vec<_> = interest
@@ -125,6 +124,10 @@ impl ParquetScan {
             return Ok(None);
         };
         Ok(Some(Arc::new(Self {
+            template: Arc::clone(config),
+            schema,
+            context: Arc::clone(context),
+            output_rows: MetricBuilder::new(source.metrics()).output_rows(0),
             plain: Arc::new(
                 source
                     .clone()
@@ -137,7 +140,32 @@ impl ParquetScan {
                 .and_then(|time| source_column(&all_steps, time)),
             keys,
             dictionary_keys,
+            copied,
         })))
+    }
+
+    pub fn has_filter(&self) -> bool {
+        self.plain.filter().is_some()
+    }
+
+    /// The stock scan, without files.
+    pub fn config(&self, dictionary_keys: bool) -> FileScanConfig {
+        let mut config = self.template.as_ref().clone();
+        config.file_source = Arc::clone(match dictionary_keys {
+            true => &self.dictionary,
+            false => &self.plain,
+        });
+        config
+    }
+
+    pub async fn fetch(
+        &self,
+        file: &PartitionedFile,
+        ranges: Vec<Range<u64>>,
+    ) -> Result<Vec<Bytes>> {
+        let metrics = self.plain.metrics();
+        let mut reader = self.readers.create_reader(0, file.clone(), None, metrics)?;
+        Ok(reader.get_byte_ranges(ranges).await?)
     }
 
     async fn metadata(
@@ -217,6 +245,15 @@ impl ParquetScan {
             .iter()
             .flat_map(|&key| stored.index_of(table.field(key).name()));
         let dictionary_schema = with_dictionaries(&stored, &stored_keys.collect::<Vec<_>>());
+        let copied = self.copied.iter().map(|&column| {
+            let (column, leaf) = column.zip(leaf(column?))?;
+            let data_type = match self.dictionary_keys.contains(&column) {
+                true => dictionary_type(),
+                false => table.field(column).data_type().clone(),
+            };
+            Some((leaf, data_type))
+        });
+        let copied: Vec<_> = copied.collect();
 
         let file = Arc::new(file.clone());
         let found = groups.iter().enumerate().filter_map(|(index, group)| {
@@ -251,7 +288,13 @@ impl ParquetScan {
                 file: Some((file.path().clone(), start as u64)),
                 time_ordered: false,
             };
+            let direct = copied.iter().map(|column| {
+                let (leaf, data_type) = column.as_ref()?;
+                let chunk = group.column(*leaf);
+                ColumnReader::suits(chunk, data_type).then(|| (chunk.clone(), data_type.clone()))
+            });
             let group = RowGroup {
+                direct: direct.collect(),
                 scan: Arc::clone(&self),
                 file: Arc::clone(&file),
                 index,
@@ -283,26 +326,6 @@ impl Drop for ParquetScan {
 }
 
 impl RowGroup {
-    /// The source and file that read this row group, or just these ascending `rows` of it.
-    pub fn select(&self, rows: Option<&[Range<usize>]>) -> (Arc<dyn FileSource>, PartitionedFile) {
-        let mut access = ParquetAccessPlan::new_none(self.count);
-        access.scan(self.index);
-        if let Some(rows) =
-            rows.filter(|rows| rows.iter().map(Range::len).sum::<usize>() < self.rows)
-        {
-            let selection = RowSelection::from_consecutive_ranges(rows.iter().cloned(), self.rows);
-            access.scan_selection(self.index, selection);
-        }
-        let mut file = self.file.as_ref().clone().with_extension(access);
-        file.arrow_schema.clone_from(&self.dictionary_schema);
-        let source = if file.arrow_schema.is_some() {
-            &self.scan.dictionary
-        } else {
-            &self.scan.plain
-        };
-        (Arc::clone(source), file)
-    }
-
     /// The rows and time range of each page, where the file has a page index.
     pub async fn pages(&self) -> Result<Option<Vec<Page>>> {
         let Some(time) = self.scan.time.filter(|_| self.has_page_index) else {
@@ -358,27 +381,19 @@ fn tick_bounds(least: &dyn Array, greatest: &dyn Array) -> Option<Vec<Option<(i6
     )
 }
 
+fn dictionary_type() -> DataType {
+    DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))
+}
+
 fn with_dictionaries(schema: &Schema, columns: &[usize]) -> SchemaRef {
-    let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
     let mut fields = schema.fields().to_vec();
     for &column in columns {
         fields[column] = Arc::new(
             schema
                 .field(column)
                 .clone()
-                .with_data_type(dictionary.clone()),
+                .with_data_type(dictionary_type()),
         );
     }
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
-}
-
-/// A writer falls back on plain pages when its dictionary fills, and reading those as a
-/// dictionary would hash every value.
-fn is_dictionary_only(column: &ColumnChunkMetaData) -> bool {
-    match column.page_encoding_stats_mask() {
-        Some(mask) => {
-            mask.is_only(Encoding::RLE_DICTIONARY) || mask.is_only(Encoding::PLAIN_DICTIONARY)
-        }
-        None => column.dictionary_page_offset().is_some(),
-    }
 }

@@ -11,7 +11,6 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSource;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -21,7 +20,8 @@ use object_store::path::Path;
 
 use super::MemoryScan;
 use super::chain::{Chain, Step, apply_steps, source_column};
-use super::parquet::{ParquetScan, RowGroup};
+use super::parquet::ParquetScan;
+use super::row_group::{Part, RowGroup};
 use crate::HorizonOptions;
 
 /// A decoded batch of this size is still in the processor's cache when it is used.
@@ -63,9 +63,9 @@ pub(crate) struct Page {
 
 enum Source {
     Batches(Vec<RecordBatch>),
-    /// Each has the scan's configuration, without its files.
+    /// It has the scan's configuration, without its files.
     File(Arc<FileScanConfig>, Box<PartitionedFile>),
-    RowGroup(Arc<FileScanConfig>, RowGroup),
+    RowGroup(Arc<RowGroup>),
     Partition(Arc<dyn ExecutionPlan>, usize),
 }
 
@@ -175,28 +175,35 @@ impl Segments {
     /// The row ranges that a segment can be read by, with their time ranges, if it has any.
     pub async fn pages(&self, segment: usize) -> Result<Option<Vec<Page>>> {
         match &self.segments[segment].source {
-            Source::RowGroup(_, group) => group.pages().await,
+            Source::RowGroup(group) => group.pages().await,
             _ => Ok(None),
         }
     }
 
-    pub fn open(&self, segment: usize) -> Result<SendableRecordBatchStream> {
-        self.open_part(segment, None, None)
-    }
-
-    /// Whether [`Self::open_part`] can give any rows and columns of a segment.
-    pub fn is_addressable(&self, segment: usize) -> bool {
-        let Segment { source, steps, .. } = &self.segments[segment];
-        steps.is_empty()
-            && matches!(source, Source::RowGroup(config, _) if config.file_source.filter().is_none())
-    }
-
-    /// Opens a segment, a run of its [`Self::pages`], or any part of an addressable one.
-    pub fn open_part(
+    /// Some columns of a segment, or of a run of its [`Self::pages`], if its rows can be addressed.
+    pub fn part(
         &self,
         segment: usize,
-        rows: Option<&[Range<usize>]>,
-        columns: Option<&[usize]>,
+        rows: Option<Range<usize>>,
+        columns: &[usize],
+    ) -> Option<Part> {
+        match &self.segments[segment] {
+            Segment {
+                source: Source::RowGroup(group),
+                steps,
+                ..
+            } if steps.is_empty() && !group.scan.has_filter() => {
+                Some(Part::new(group, rows, Some(columns)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Opens a segment, or a run of its [`Self::pages`].
+    pub fn open(
+        &self,
+        segment: usize,
+        rows: Option<Range<usize>>,
     ) -> Result<SendableRecordBatchStream> {
         let Segment { source, steps, .. } = &self.segments[segment];
         let context = Arc::clone(&self.context);
@@ -208,20 +215,9 @@ impl Segments {
                 config.file_groups = file_groups;
                 config.open(0, context)?.boxed()
             }
-            Source::RowGroup(config, group) => {
-                let (mut source, file) = group.select(rows);
-                let mut config = config.as_ref().clone();
-                if let Some(columns) = columns {
-                    let projection = ProjectionExprs::from_indices(columns, &self.schema);
-                    // Fewer columns allow longer frames, each of which keeps a row of every key.
-                    config.batch_size = Some(self.batch_rows);
-                    source = source
-                        .try_pushdown_projection(&projection)?
-                        .unwrap_or(source);
-                }
-                (config.file_source, config.file_groups) =
-                    (source, vec![FileGroup::new(vec![file])]);
-                config.open(0, context)?.boxed()
+            Source::RowGroup(group) => {
+                let batch_rows = batch_rows(&group.scan.schema, &context, DECODED_BATCH_BYTES);
+                Part::new(group, rows, None).into_stream(batch_rows)
             }
             Source::Partition(plan, partition) => plan.execute(*partition, context)?.boxed(),
         };
@@ -298,23 +294,16 @@ async fn file_sources(
     config: &FileScanConfig,
     steps: &[Step],
     interest: &Interest,
-    context: &TaskContext,
+    context: &Arc<TaskContext>,
 ) -> Result<Vec<(Source, Summary)>> {
-    let parquet = ParquetScan::new(config, steps, interest, context)?;
     let mut template = config.clone();
     let groups = std::mem::take(&mut template.file_groups);
     let mut files: Vec<_> = groups.into_iter().flat_map(FileGroup::into_inner).collect();
     files.sort_by(|a, b| (a.path().as_ref(), a.range()).cmp(&(b.path().as_ref(), b.range())));
-    let decoded_rows = batch_rows(&*config.projected_schema()?, context, DECODED_BATCH_BYTES);
     template.output_partitioning = None;
-    // Text readers allocate for a whole batch before they read a row.
-    template.batch_size = parquet
-        .as_ref()
-        .map(|_| decoded_rows)
-        .or(template.batch_size);
     let template = Arc::new(template);
 
-    let Some(parquet) = parquet else {
+    let Some(parquet) = ParquetScan::new(&template, &files, steps, interest, context)? else {
         let sources = files.into_iter().flat_map(split_range).map(|file| {
             let summary = Summary {
                 file: Some((file.path().clone(), file.range().0)),
@@ -331,6 +320,6 @@ async fn file_sources(
         .meta_fetch_concurrency;
     let footers = stream::iter(files).map(|file| Arc::clone(&parquet).row_groups(file));
     let groups: Vec<_> = footers.buffered(concurrency.into()).try_concat().await?;
-    let source = |(group, summary)| (Source::RowGroup(Arc::clone(&template), group), summary);
+    let source = |(group, summary)| (Source::RowGroup(Arc::new(group)), summary);
     Ok(groups.into_iter().map(source).collect())
 }

@@ -38,7 +38,7 @@ impl Segments {
     /// Opens a segment, on a task of its own if `spawn` is set. The task ends with the stream.
     fn start(&self, segment: usize, spawn: bool) -> SendableRecordBatchStream {
         let schema = Arc::clone(&self.schema);
-        let mut batches = match self.open(segment) {
+        let mut batches = match self.open(segment, None) {
             Ok(batches) if spawn => batches,
             Ok(batches) => return batches,
             Err(error) => {

@@ -188,7 +188,7 @@ fn is_negative(distance: Distance) -> bool {
             days,
             nanoseconds,
         }) => {
-            (i128::from(months) * 30 + i128::from(days)) * 86_400_000_000_000
+            (i128::from(months) * 30 + i128::from(days)) * crate::length::DAY
                 + i128::from(nanoseconds)
                 < 0
         }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::physical_plan::metrics::{
@@ -122,9 +122,7 @@ impl Run {
 }
 
 pub(super) async fn join<T: Send + 'static>(task: SpawnedTask<T>) -> Result<T> {
-    task.join_unwind()
-        .await
-        .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))
+    task.join_unwind().await.map_err(crate::join::task_failed)
 }
 
 /// Once polled, drives `items` in a task of its own, an item ahead. Dropping the stream stops it.

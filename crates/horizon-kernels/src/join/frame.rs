@@ -43,12 +43,12 @@ impl Codes {
             }
         }
         let unknown = keys.len() as u32;
+        let mut codes = keys.lookup(columns, rows)?;
+        if !columns.is_empty() {
+            codes.iter_mut().for_each(|id| *id = unknown.min(*id));
+        }
         Ok(Self {
-            codes: keys
-                .lookup(columns, rows)?
-                .into_iter()
-                .map(|id| id.min(unknown))
-                .collect(),
+            codes: codes.into(),
             ids: (0..unknown).chain([NO_KEY]).collect(),
             code_of: (0..unknown).collect(),
         })
@@ -80,7 +80,9 @@ pub(super) fn sieve_frame(
 ) -> Option<(Vec<u32>, ScanCounts)> {
     let rows = times.len();
     let bounds = (times[0], times[rows - 1]);
-    let mut lookups = inner_lookups(targets, times, codes)?;
+    // With one key among the targets, it makes no difference whether the frame has others.
+    let only_key = (targets.keys() > 1).then(|| codes.only_key()).flatten();
+    let mut lookups = inner_lookups(targets, times, codes, only_key)?;
 
     // Looking forward is looking backward at the frame reversed.
     let forward = targets.clock.looks_forward();
@@ -104,7 +106,6 @@ pub(super) fn sieve_frame(
             .extent(Some(id))
             .is_some_and(|(a, b)| beyond((i128::from(a), i128::from(b))))
     };
-    let only_key = codes.only_key();
     let open = codes.ids.iter().zip(0..);
     let open =
         open.filter(|&(&id, _)| only_key.is_none_or(|key| key == id) && has_target_beyond(id));
@@ -126,9 +127,13 @@ pub(super) fn sieve_frame(
 }
 
 /// A lookup for each target whose cut lies inside the frame, in order.
-fn inner_lookups(targets: &Targets, times: &[i64], codes: &Codes) -> Option<Vec<Lookup>> {
+fn inner_lookups(
+    targets: &Targets,
+    times: &[i64],
+    codes: &Codes,
+    only_key: Option<u32>,
+) -> Option<Vec<Lookup>> {
     let ticks = times[0]..times[times.len() - 1];
-    let only_key = codes.only_key().filter(|_| targets.keys() > 1);
     let (left_times, left_ids) = match only_key {
         Some(key) => (targets.of_key(key), None),
         None => (targets.by_time().0, Some(targets.by_time().1)),

@@ -21,6 +21,6 @@ pub use merge::merge_ordered;
 pub use prune::{Gap, Need, Witnesses};
 pub use rows::{KeyedRows, RightLayout, exclude_nulls};
 pub use scan::{ScanCounts, ScanMode, ScanOptions};
-pub use sieve::{Sieve, SieveOptions};
+pub use sieve::{Sieve, SieveOptions, Survivors};
 pub use sort::sort_by_time;
 pub use targets::Targets;

@@ -5,7 +5,7 @@
 //! backward and turns forward for good once its walks grow long.
 
 use std::fmt::{self, Display};
-use std::hint::black_box;
+use std::hint::{black_box, select_unpredictable};
 use std::ops::AddAssign;
 use std::str::FromStr;
 
@@ -15,6 +15,8 @@ use arrow::array::BooleanBufferBuilder;
 const LANES: usize = 32;
 /// Searches and walks started together, so that their cache misses overlap.
 const ABREAST: usize = 32;
+/// Rows that a forward pass notes at once where lookups are this close together.
+const STRIDE: usize = 8;
 
 /// How a frame is scanned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -118,18 +120,40 @@ pub(super) fn scan(
         ScanMode::Forward => 0,
         _ => scan_backward(codes, code_count, lookups, options, marks, &mut counts),
     };
-    let mut last = vec![0u32; code_count];
-    for lookup in &lookups[answered..] {
-        let position = lookup.position as usize;
-        pass_forward(
-            &codes[counts.forward..position],
-            counts.forward as u32,
-            &mut last,
-        );
-        counts.forward = position;
+    counts.forward = scan_forward(codes, code_count, &lookups[answered..], marks);
+    counts
+}
+
+/// Returns how many rows it passed.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512vl+avx512bw", "x86_64+avx2"))]
+fn scan_forward(
+    codes: &[u32],
+    code_count: usize,
+    lookups: &[Lookup],
+    marks: &mut BooleanBufferBuilder,
+) -> usize {
+    let (mut last, mut passed) = (vec![0u32; code_count + 1], 0);
+    let nowhere = code_count as u32;
+    for lookup in lookups {
+        let gap = lookup.position - passed;
+        match codes[passed as usize..].first_chunk::<STRIDE>() {
+            // A loop of a few unforeseeable turns costs more than noting surplus rows nowhere.
+            Some(block) if gap <= STRIDE as u32 => {
+                for (&code, row) in block.iter().zip(0..) {
+                    let code = select_unpredictable(row < gap, code, nowhere);
+                    last[code as usize] = passed + row + 1;
+                }
+            }
+            _ => pass_forward(
+                &codes[passed as usize..lookup.position as usize],
+                passed,
+                &mut last,
+            ),
+        }
+        passed = lookup.position;
         marks.set_bit(last[lookup.code as usize] as usize, true);
     }
-    counts
+    passed as usize
 }
 
 #[inline(always)]
@@ -254,7 +278,7 @@ pub(super) fn positions(times: &[i64], cuts: &[i64]) -> Vec<u32> {
             let step = len.div_ceil(2);
             for (lane, &cut) in lanes.iter_mut().zip(cuts) {
                 let passed = times[(*lane + step - 1) as usize] <= cut;
-                *lane = std::hint::select_unpredictable(passed, *lane + step, *lane);
+                *lane = select_unpredictable(passed, *lane + step, *lane);
             }
             len -= step;
         }

@@ -21,6 +21,8 @@ const ROWS_PER_TARGET: usize = 2;
 /// Each frame keeps a row for every key. Once that exceeds this many rows for each target, the
 /// slots thin the survivors out.
 const SURVIVORS_PER_TARGET: usize = 16;
+const CACHED_FRAME_ROWS: usize = 1 << 18;
+const FRAME_ROWS_PER_KEY: usize = 128;
 
 /// How a [`Sieve`] works.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +35,28 @@ pub struct SieveOptions {
     pub max_listed_targets: usize,
     /// At most how many rows the right has, if known.
     pub right_rows: Option<usize>,
+}
+
+/// What a [`Sieve`] leaves of a frame.
+#[derive(Debug)]
+pub struct Survivors {
+    /// The rows that may match, in order.
+    pub rows: KeyedRows,
+    /// Their places in the frame, unless they are all of it.
+    pub places: Option<Vec<u32>>,
+    /// The work of the scan.
+    pub counts: ScanCounts,
+}
+
+impl Survivors {
+    fn all(rows: KeyedRows) -> Self {
+        let (places, counts) = Default::default();
+        Self {
+            rows,
+            places,
+            counts,
+        }
+    }
 }
 
 /// The sieve of one right table.
@@ -94,32 +118,25 @@ impl Sieve {
         self.keys.size() + self.slots.get().map_or(0, Slots::size)
     }
 
-    /// Whether so few rows will survive that their other columns are best read afterwards.
-    pub fn keeps_few(&self) -> bool {
-        const ROWS_PER_SURVIVOR: usize = 32;
-        self.pays()
-            && self
-                .options
-                .right_rows
-                .is_some_and(|rows| rows / ROWS_PER_SURVIVOR >= self.pairs())
+    /// Whether the right is known to have at least so many `rows` for each target, and is sieved.
+    pub fn keeps_one_in(&self, rows: usize) -> bool {
+        let right_rows = self.options.right_rows.unwrap_or(0);
+        self.options.enabled && right_rows.max(self.rows_seen.load(Relaxed)) / rows >= self.pairs()
     }
 
     /// Whether the right is known to be large enough to be worth sieving.
     pub fn pays(&self) -> bool {
-        let rows = self
-            .options
-            .right_rows
-            .unwrap_or(0)
-            .max(self.rows_seen.load(Relaxed));
-        self.options.enabled && rows / ROWS_PER_TARGET >= self.pairs()
+        self.keeps_one_in(ROWS_PER_TARGET)
     }
 
-    /// The rows of `frame` that may match, in order. `ordered` vouches for its time order.
-    pub fn apply(
-        &self,
-        frame: RecordBatch,
-        ordered: bool,
-    ) -> Result<(KeyedRows, ScanCounts), ArrowError> {
+    /// The best length for a frame that is decoded just before it is sieved: short enough to stay in
+    /// the processor's cache, unless the row that it keeps of every key would add up.
+    pub fn frame_rows(&self) -> usize {
+        (self.keys.len() * FRAME_ROWS_PER_KEY).max(CACHED_FRAME_ROWS)
+    }
+
+    /// Sieves one frame. `ordered` vouches for its time order.
+    pub fn apply(&self, frame: RecordBatch, ordered: bool) -> Result<Survivors, ArrowError> {
         let rows = frame.num_rows();
         self.rows_seen.fetch_add(rows, Relaxed);
         let times = ticks(frame.column(self.layout.time))?;
@@ -128,16 +145,20 @@ impl Sieve {
             let codes = Codes::new(&self.keys, &columns, rows)?;
             let scanned = sieve_frame(&self.targets, times.values(), &codes, &self.options.scan);
             if let Some((kept, counts)) = scanned {
-                let mut kept = self.copy(&frame, kept, |row| codes.id_at(row))?;
-                let total = self.rows_kept.fetch_add(kept.ids.len(), Relaxed);
+                let total = self.rows_kept.fetch_add(kept.len(), Relaxed);
+                let mut kept = Survivors {
+                    rows: self.copy(&frame, &kept, |row| codes.id_at(row))?,
+                    places: Some(kept),
+                    counts,
+                };
                 if total / SURVIVORS_PER_TARGET > self.pairs() {
                     kept = self.sieve_any_order(kept)?;
                 }
-                return Ok((kept, counts));
+                return Ok(kept);
             }
         }
         let all = KeyedRows::new(frame, &times, self.keys.lookup(&columns, rows)?);
-        Ok((self.sieve_any_order(all)?, ScanCounts::default()))
+        self.sieve_any_order(Survivors::all(all))
     }
 
     fn is_ordered(
@@ -159,8 +180,9 @@ impl Sieve {
         }))
     }
 
-    fn sieve_any_order(&self, rows: KeyedRows) -> Result<KeyedRows, ArrowError> {
-        let kept = if self.pays() && self.pairs() <= self.options.max_listed_targets {
+    fn sieve_any_order(&self, so_far: Survivors) -> Result<Survivors, ArrowError> {
+        let rows = &so_far.rows;
+        let mut kept = if self.pays() && self.pairs() <= self.options.max_listed_targets {
             self.slots
                 .get_or_init(|| Slots::new(&self.targets))
                 .sieve(&rows.times, &rows.ids)
@@ -177,24 +199,32 @@ impl Sieve {
             // A copy pays only if it drops most rows, which a sample shows well enough.
             let sample = (0..rows.ids.len()).step_by(rows.ids.len() / 256 + 1);
             if sample.clone().filter(in_reach).count() * 2 > sample.len() {
-                return Ok(rows);
+                return Ok(so_far);
             }
             (0..rows.ids.len())
                 .filter(in_reach)
                 .map(|row| row as u32)
                 .collect()
         };
-        self.copy(&rows.batch, kept, |row| rows.ids[row])
+        let rows = self.copy(&rows.batch, &kept, |row| rows.ids[row])?;
+        if let Some(places) = &so_far.places {
+            kept.iter_mut().for_each(|row| *row = places[*row as usize]);
+        }
+        Ok(Survivors {
+            rows,
+            places: Some(kept),
+            counts: so_far.counts,
+        })
     }
 
     fn copy(
         &self,
         frame: &RecordBatch,
-        rows: Vec<u32>,
+        rows: &[u32],
         id_at: impl Fn(usize) -> u32,
     ) -> Result<KeyedRows, ArrowError> {
         let ids = rows.iter().map(|&row| id_at(row as usize)).collect();
-        let batch = copy_rows(frame, &UInt32Array::from(rows))?;
+        let batch = copy_rows(frame, &UInt32Array::from(rows.to_vec()))?;
         let times = ticks(batch.column(self.layout.time))?;
         Ok(KeyedRows::new(batch, &times, ids))
     }

@@ -6,10 +6,9 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use chrono::{DateTime, Months, Offset, TimeDelta, TimeZone};
 
 use super::words::{Codes, NULL_FIRST, NULL_LAST, Twist};
-use crate::nanos_per_tick;
+use crate::{NANOS_PER_DAY, nanos_per_tick};
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
-const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
 
 /// A frame that ends before `UNBOUNDED FOLLOWING`. Both ends are inclusive and negative before the
 /// current row. Without a start it begins at the key's first row.
@@ -117,7 +116,8 @@ impl Step {
                     _ => None,
                 };
                 if by.months == 0 && (by.days == 0 || zone.is_none()) {
-                    let nanos = i128::from(by.days) * NANOS_PER_DAY + i128::from(by.nanoseconds);
+                    let nanos = i128::from(by.days) * i128::from(NANOS_PER_DAY)
+                        + i128::from(by.nanoseconds);
                     Self::Fixed(round(nanos, tick, is_start))
                 } else {
                     let zone = Zone(zone.unwrap_or("+00:00").parse().ok()?);

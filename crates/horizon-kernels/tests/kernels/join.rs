@@ -132,7 +132,7 @@ fn sieved_rows_give_every_match() {
             .step_by(frame)
             .map(|start| batch.slice(start, frame.min(rows - start)));
         let kept = frames
-            .map(|frame| sieve.apply(frame, false).unwrap().0)
+            .map(|frame| sieve.apply(frame, false).unwrap().rows)
             .collect();
         let pairs = times.len() * offsets.len();
         let index = RightIndex::build(

@@ -1,6 +1,7 @@
 //! How much of the right a join reads, as its metrics tell it.
 
 mod adaptive_scan;
+mod encodings;
 mod pruning;
 mod reuse;
 mod table;
