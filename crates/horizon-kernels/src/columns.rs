@@ -124,13 +124,7 @@ pub(crate) fn concat_parts(
         }
     }
     let join = |parts: &[ArrayRef]| concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>());
-    let data_type = parts
-        .first()
-        .map_or(&DataType::Null, |part| part.data_type());
-    let is_words = |part: &ArrayRef| part.data_type() == data_type && part.null_count() == 0;
-    let words =
-        data_type.primitive_width() == Some(8) && !matches!(data_type, DataType::Interval(_));
-    if workers.threads() > 1 && parts.len() > 1 && words && parts.iter().all(is_words) {
+    if workers.threads() > 1 && parts.len() > 1 && are_words(&parts) {
         let mut whole = vec![0u64; parts.iter().map(|part| part.len()).sum()];
         let mut rest = &mut whole[..];
         let jobs = parts
@@ -140,10 +134,7 @@ pub(crate) fn concat_parts(
             target.copy_from_slice(&raw_values(part));
             Ok(())
         })?;
-        let data = ArrayData::builder(data_type.clone())
-            .len(whole.len())
-            .add_buffer(Buffer::from_vec(whole));
-        return Ok(make_array(data.build()?));
+        return from_words(whole, parts[0].data_type());
     }
     join(&parts).or_else(|_| {
         let widened = parts
@@ -151,6 +142,61 @@ pub(crate) fn concat_parts(
             .map(|part| cast_to(part, &roomy(part.data_type())));
         join(&widened.collect::<Result<Vec<_>, _>>()?)
     })
+}
+
+/// `rows` of the joined `parts`. The common 64-bit columns are not joined first.
+pub(crate) fn take_parts(
+    parts: Vec<ArrayRef>,
+    rows: &UInt32Array,
+    workers: &Workers,
+) -> Result<ArrayRef, ArrowError> {
+    const JOB_ROWS: usize = 1 << 18;
+    if !are_words(&parts) {
+        return take(&concat_parts(parts, workers)?, rows, None);
+    }
+    let mut end = 0;
+    let words = parts.iter().map(|part| {
+        end += part.len();
+        (end - part.len(), raw_values::<u64>(part))
+    });
+    let words: Vec<_> = words.collect();
+    let mut taken = vec![0u64; rows.len()];
+    let jobs = taken
+        .chunks_mut(JOB_ROWS)
+        .zip(rows.values().chunks(JOB_ROWS));
+    workers.map(jobs, |(taken, rows)| {
+        // The rows of a key mostly ascend, so the next is in the same part.
+        let (mut start, mut part): (usize, &[u64]) = (0, &[]);
+        for (value, row) in taken.iter_mut().zip(rows.iter().map(|&row| row as usize)) {
+            if row.wrapping_sub(start) >= part.len() {
+                let found = &words[words.partition_point(|part| part.0 <= row) - 1];
+                (start, part) = (found.0, &found.1);
+            }
+            *value = part[row - start];
+        }
+        Ok(())
+    })?;
+    from_words(taken, parts[0].data_type())
+}
+
+/// Whether all `parts` have one 64-bit type and no NULL.
+fn are_words(parts: &[ArrayRef]) -> bool {
+    parts
+        .first()
+        .map(Array::data_type)
+        .is_some_and(|data_type| {
+            data_type.primitive_width() == Some(8)
+                && !matches!(data_type, DataType::Interval(_))
+                && (parts.iter())
+                    .all(|part| part.data_type() == data_type && part.null_count() == 0)
+        })
+}
+
+fn from_words(words: Vec<u64>, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    let data = ArrayData::builder(data_type.clone()).len(words.len());
+    Ok(make_array(
+        data.add_buffer(Buffer::from_vec(words)).build()?,
+    ))
 }
 
 /// One or more batches as one, by [`concat_column`].

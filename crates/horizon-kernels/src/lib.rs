@@ -13,9 +13,9 @@ pub use columns::{
     rows_size,
 };
 pub use join::{
-    Clock, Comparison, Gap, KeyedRows, Need, RightIndex, RightLayout, ScanCounts, ScanMode,
-    ScanOptions, Sieve, SieveOptions, Survivors, Targets, Witnesses, exclude_nulls, left_scale,
-    left_times, merge_ordered, sort_by_time, targets,
+    Clock, Comparison, Gap, Gathered, KeyedRows, Need, RightIndex, RightLayout, ScanCounts,
+    ScanMode, ScanOptions, Sieve, SieveOptions, Survivors, Targets, Witnesses, exclude_nulls,
+    left_scale, left_times, merge_ordered, sort_by_time, take_unmatched, targets,
 };
 pub use keys::{KeyEncoder, NO_KEY, first_rows};
 pub use parallel::Workers;

@@ -123,9 +123,9 @@ mod tests {
     }
 
     #[test]
-    fn spaced_times_take_the_short_cut_and_scattered_ones_do_not() {
+    fn spaced_times_take_the_short_cut_and_crowded_ones_do_not() {
         let rng = &mut StdRng::seed_from_u64(0);
-        for (bits, expected) in [(9, true), (14, true), (19, true), (48, false)] {
+        for (bits, expected) in [(9, true), (14, true), (19, true), (1, false)] {
             let bytes = times(rng, 20_000, bits);
             let mut output = vec![0; bytes.len()];
             let taken = short_cut(&compress(&bytes), &mut output).is_some();

@@ -2,10 +2,11 @@
 //!
 //! | Inputs | Mode |
 //! |---|---|
-//! | The left fits | Hold it, and sieve and prune the rights by it. |
+//! | The left fits | Hold it, and sieve and prune the rights by it, or merge it with one. |
 //! | The left does not fit, or never ends | Index the rights whole, and stream the left. |
 //! | What is kept of a right does not fit, or it never ends | Slide through both in time order. |
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,7 +20,8 @@ use super::job::Job;
 use super::left;
 use super::live::{self, declared_order, is_live};
 use super::memory::Buffered;
-use super::queue::{HeldIndex, Piece, Queue};
+use super::merge::{self, Merged};
+use super::queue::{Answers, HeldIndex, Piece, Queue};
 use super::read;
 use super::runs::{RunLayout, Runs};
 use super::slide::{Slide, SlideRight};
@@ -46,14 +48,17 @@ pub(super) async fn drive(job: Arc<Job>, queue: &Queue) -> Result<()> {
     let sweep = choose_sweep(&job);
     let mut rights = Vec::new();
     for table in 0..job.rights.len() {
-        rights.push(prepare_right(&job, table, held, sweep).await?);
+        match prepare_right(&job, table, held, sweep).await? {
+            Continue(right) => rights.push(right),
+            Break(merged) => return probe(&job, left, Answers::Merged(merged), queue).await,
+        }
     }
     let indexes = rights.iter().map(|right| match right {
         Right::Indexed(index) => Some(Arc::clone(index)),
         _ => None,
     });
     match indexes.collect() {
-        Some(indexes) => probe_indexes(&job, left, indexes, queue).await,
+        Some(indexes) => probe(&job, left, Answers::Indexes(indexes), queue).await,
         None => slide(&job, left, &rights, sweep, queue).await,
     }
 }
@@ -76,14 +81,15 @@ fn choose_sweep(job: &Job) -> Sweep {
     }
 }
 
+/// Reads a right table. A merge answers the whole join.
 async fn prepare_right(
     job: &Arc<Job>,
     table: usize,
     left: Option<&[RecordBatch]>,
     sweep: Sweep,
-) -> Result<Right> {
+) -> Result<ControlFlow<Arc<Merged>, Right>> {
     if is_live(&job.rights[table].plan) {
-        return Ok(Right::Live);
+        return Ok(Continue(Right::Live));
     }
     let max_bytes = job.budget.right_bytes() / job.rights.len();
     let store = Arc::new(Store::new(
@@ -92,30 +98,33 @@ async fn prepare_right(
         max_bytes,
     ));
     let segments = read::segments(job, table).await?;
-    let keys = read::read_right(job, table, segments, left, Arc::clone(&store)).await?;
+    let (sieve_by, merge_with) = match left {
+        Some(left) if merge::is_promising(job, left, &segments)? => (None, Some(left)),
+        _ => (left, None),
+    };
+    let keys = read::read_right(job, table, segments, sieve_by, Arc::clone(&store)).await?;
     if store.has_spilled() {
-        return Ok(Right::Spilled(store.take_runs(0).await?));
+        return Ok(Continue(Right::Spilled(store.take_runs(0).await?)));
+    }
+    if let Some(left) = merge_with
+        && let Some(merged) = store.merge(left).await?
+    {
+        return Ok(Break(merged));
     }
     let rows = left.map_or(usize::MAX, |left| {
         left.iter().map(RecordBatch::num_rows).sum()
     });
-    Ok(Right::Indexed(
-        store
-            .index(table, keys, rows.saturating_mul(job.spec.offsets.len()))
-            .await?,
-    ))
+    let pairs = rows.saturating_mul(job.spec.offsets.len());
+    Ok(Continue(Right::Indexed(
+        store.index(table, keys, pairs).await?,
+    )))
 }
 
 /// `left` is `None` if it is live.
-async fn probe_indexes(
-    job: &Job,
-    left: Option<Buffered>,
-    indexes: Vec<Arc<HeldIndex>>,
-    queue: &Queue,
-) -> Result<()> {
+async fn probe(job: &Job, left: Option<Buffered>, answers: Answers, queue: &Queue) -> Result<()> {
     let piece = |lease| Piece {
         offsets: 0..job.spec.offsets.len(),
-        indexes: indexes.clone(),
+        answers: answers.clone(),
         _lease: lease,
     };
     let mut batches = match left {

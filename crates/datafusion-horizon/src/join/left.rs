@@ -96,9 +96,7 @@ pub(super) fn sieve(
         },
         enabled: job.options.sieve,
         max_listed_targets: job.budget.listed_targets(),
-        right_rows: (0..segments.len())
-            .map(|segment| segments.summary(segment).rows)
-            .sum(),
+        right_rows: segments.rows(),
     };
     let targets = Targets::new(right.clock.clone(), chunks, keys.len(), workers)?;
     let sieve = Sieve::new(targets, Arc::new(keys), right.layout.clone(), options);

@@ -20,6 +20,8 @@ pub(super) struct JoinMetrics {
     pub left_held: Count,
     pub left_streamed: Count,
     pub slid: Count,
+    /// 1 if a held left was merged with the right, with no index.
+    pub merged: Count,
     pub peak_memory: Gauge,
     pub read_time: Time,
     pub index_time: Time,
@@ -43,6 +45,7 @@ impl JoinMetrics {
             left_held: count("left_held"),
             left_streamed: count("left_streamed"),
             slid: count("slid"),
+            merged: count("merged"),
             peak_memory: builder().global_gauge("peak_memory"),
             read_time: builder().subset_time("read_time", 0),
             index_time: builder().subset_time("index_time", 0),

@@ -19,6 +19,7 @@ mod late;
 mod left;
 mod live;
 mod memory;
+mod merge;
 mod metrics;
 mod probe;
 mod queue;

@@ -16,7 +16,7 @@ use horizon_kernels::{
 
 use super::job::Job;
 use super::left;
-use super::queue::{Morsel, Piece};
+use super::queue::{Answers, Morsel, Piece};
 use super::spec::OutputColumn;
 
 /// Some left rows at some offsets. Its pairs run left row by left row.
@@ -68,32 +68,40 @@ pub(super) struct Probe {
     job: Arc<Job>,
     piece: Arc<Piece>,
     left: RecordBatch,
+    first_row: usize,
     times: Int64Array,
-    /// For each right table.
+    /// For each index.
     ids: Vec<Vec<u32>>,
 }
 
 impl Probe {
-    pub fn new(job: &Arc<Job>, Morsel { left, piece }: Morsel) -> Result<Self> {
+    pub fn new(
+        job: &Arc<Job>,
+        Morsel {
+            left,
+            first_row,
+            piece,
+        }: Morsel,
+    ) -> Result<Self> {
         let times = left::times(job, &left)?;
-        let ids = job
-            .spec
-            .rights
-            .iter()
-            .zip(&piece.indexes)
-            .map(|(right, held)| {
-                let mut ids = held
-                    .index
-                    .keys()
-                    .lookup(&left::key_columns(right, &left), left.num_rows())?;
-                left::exclude_unmatchable(right, &left, &times, &mut ids);
-                Ok(ids)
-            });
+        let indexes = match &piece.answers {
+            Answers::Indexes(indexes) => &indexes[..],
+            Answers::Merged(_) => &[],
+        };
+        let ids = job.spec.rights.iter().zip(indexes).map(|(right, held)| {
+            let mut ids = held
+                .index
+                .keys()
+                .lookup(&left::key_columns(right, &left), left.num_rows())?;
+            left::exclude_unmatchable(right, &left, &times, &mut ids);
+            Ok(ids)
+        });
         let ids = ids.collect::<Result<_>>()?;
         Ok(Self {
             job: Arc::clone(job),
             piece,
             left,
+            first_row,
             times,
             ids,
         })
@@ -116,7 +124,7 @@ impl Probe {
         &self.ids[0]
     }
 
-    /// Puts the left rows in this order.
+    /// Puts the left rows in this order. Not for a merged join, whose matches go by position.
     pub fn reorder(&mut self, order: &UInt32Array) -> Result<()> {
         self.left = arrow::compute::take_record_batch(&self.left, order)?;
         self.times = ticks(&take(&self.times, order, None)?)?;
@@ -146,7 +154,7 @@ impl Probe {
         Pairs {
             probe: self,
             block,
-            matches: vec![None; self.ids.len()],
+            matches: vec![None; self.job.rights.len()],
         }
     }
 }
@@ -165,6 +173,7 @@ impl Pairs<'_> {
                 job,
                 piece,
                 left,
+                first_row,
                 times,
                 ids,
             },
@@ -180,16 +189,21 @@ impl Pairs<'_> {
                 data_type,
             )?),
             OutputColumn::Right { table, column } => {
-                let index = &piece.indexes[table].index;
-                let matches = self.matches[table].get_or_insert_with(|| {
-                    index.probe(
-                        &job.rights[table].clock,
-                        left_times,
-                        &ids[table][rows.clone()],
-                        offsets,
-                    )
-                });
-                Ok(index.gather(column, matches, data_type)?)
+                let matches = &mut self.matches[table];
+                let (columns, matches) = match &piece.answers {
+                    Answers::Indexes(indexes) => {
+                        let (index, clock) = (&indexes[table].index, &job.rights[table].clock);
+                        let ids = &ids[table][rows.clone()];
+                        let probe = || index.probe(clock, left_times, ids, offsets);
+                        (index.columns(), matches.get_or_insert_with(probe))
+                    }
+                    Answers::Merged(merged) => {
+                        let look_up =
+                            || merged.matches(first_row + rows.start..first_row + rows.end);
+                        (&merged.columns, matches.get_or_insert_with(look_up))
+                    }
+                };
+                Ok(columns.gather(column, matches, data_type)?)
             }
             OutputColumn::Offset | OutputColumn::Seconds => Ok(offset_column(
                 output,

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 
 use super::job::Job;
 use super::memory::Lease;
+use super::merge::Merged;
 
 /// A morsel is large enough to pay for its set-up, and small enough to share out evenly.
 const MORSEL_PAIRS: Range<usize> = 1 << 14..1 << 22;
@@ -24,16 +25,25 @@ pub(super) struct HeldIndex {
     pub _lease: Lease,
 }
 
-/// The indexes that answer some left rows at some of the offsets.
+#[derive(Clone)]
+pub(super) enum Answers {
+    /// One for each right table.
+    Indexes(Vec<Arc<HeldIndex>>),
+    Merged(Arc<Merged>),
+}
+
+/// What answers some left rows at some of the offsets.
 pub(super) struct Piece {
     pub offsets: Range<usize>,
-    pub indexes: Vec<Arc<HeldIndex>>,
+    pub answers: Answers,
     /// For the left rows.
     pub _lease: Lease,
 }
 
 pub(super) struct Morsel {
     pub left: RecordBatch,
+    /// The place of its first row among those sent with it.
+    pub first_row: usize,
     pub piece: Arc<Piece>,
 }
 
@@ -62,12 +72,16 @@ impl Queue {
         .min(job.budget.morsel_pairs());
         let morsel_rows = pairs.div_ceil(width).clamp(1, MAX_MORSEL_ROWS);
         let piece = Arc::new(piece);
+        let mut end = 0;
         let morsels = left.into_iter().flat_map(move |batch| {
+            let first_row = end;
+            end += batch.num_rows();
             let piece = Arc::clone(&piece);
             (0..batch.num_rows())
                 .step_by(morsel_rows)
                 .map(move |start| Morsel {
                     left: batch.slice(start, morsel_rows.min(batch.num_rows() - start)),
+                    first_row: first_row + start,
                     piece: Arc::clone(&piece),
                 })
         });

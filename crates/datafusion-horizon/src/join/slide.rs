@@ -25,7 +25,7 @@ use super::feed::{Arrival, Feed, Sweep};
 use super::job::Job;
 use super::left;
 use super::memory::{Lease, working_size};
-use super::queue::{HeldIndex, Piece, Queue};
+use super::queue::{Answers, HeldIndex, Piece, Queue};
 
 pub(super) enum SlideRight {
     /// It fits in memory whole.
@@ -154,7 +154,7 @@ impl Slide {
                     left,
                     Piece {
                         offsets: self.offsets.clone(),
-                        indexes,
+                        answers: Answers::Indexes(indexes),
                         _lease: lease,
                     },
                 )

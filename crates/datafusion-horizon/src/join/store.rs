@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::job::Job;
 use super::memory::{Lease, working_size};
+use super::merge::{self, Merged};
 use super::queue::HeldIndex;
 use super::read::{Chunk, Rows, Sink};
 use super::runs::{RunLayout, RunWriter, Runs};
@@ -119,6 +120,29 @@ impl Store {
             }))
         });
         build.await
+    }
+
+    /// Merges `left` with the rows of a store that has not spilled. If either is out of order, the
+    /// rows stay in the store.
+    pub async fn merge(self: &Arc<Self>, left: &[RecordBatch]) -> Result<Option<Arc<Merged>>> {
+        let (store, left) = (Arc::clone(self), left.to_vec());
+        let rows = left.iter().map(RecordBatch::num_rows).sum();
+        let merge = self.job.compute(rows, move |job, workers| {
+            let _timer = job.metrics.index_time.timer();
+            let held = &mut *store.held.lock();
+            let chunks = held.chunks.make_contiguous();
+            chunks.sort_by_key(|(chunk, _)| chunk.ordinal);
+            let right: Vec<_> = chunks
+                .iter()
+                .map(|(chunk, _)| chunk.batch().clone())
+                .collect();
+            let Some(found) = merge::find(job, &left, &right, workers)? else {
+                return Ok(None);
+            };
+            let (_, lease) = held.take_run(usize::MAX);
+            Merged::new(job, found, right, lease, workers).map(Some)
+        });
+        merge.await
     }
 
     /// All rows as sorted runs. They stay in memory only if none was spilled and they take no

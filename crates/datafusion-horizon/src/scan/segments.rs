@@ -139,6 +139,14 @@ impl Segments {
         &self.segments[segment].summary
     }
 
+    /// The rows before any filter, if they are known.
+    pub fn rows(&self) -> Option<usize> {
+        self.segments
+            .iter()
+            .map(|segment| segment.summary.rows)
+            .sum()
+    }
+
     /// The most rows in a batch that a memory table or a file gives.
     pub fn batch_rows(&self) -> usize {
         self.batch_rows

@@ -51,6 +51,7 @@ async fn tables_and_files_agree_with_the_oracle() {
         &["relative_switches"],
         &["absolute_switches"],
         &["segments_pruned"],
+        &["merged"],
         &["HorizonJoinExec", "aggregate=", "sum_of_squares"],
         &["AggregateExec: mode=Partial", "sum_of_squares"],
     ];

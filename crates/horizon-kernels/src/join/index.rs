@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
-use arrow::compute::take;
-use arrow::datatypes::DataType;
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::buffer::ScalarBuffer;
 use arrow::error::ArrowError;
 
 use super::clock::{Clock, targets};
+use super::gathered::{Gathered, take_unmatched};
 use super::prefetch::{AHEAD, prefetch};
 use super::rows::{KeyedRows, RightLayout};
 use super::time_index::{NO_ROW, TimeIndex};
-use crate::columns::{cast_to, column_parts, column_size, concat_column, concat_parts};
+use crate::columns::concat_column;
 use crate::keys::KeyEncoder;
 use crate::parallel::Workers;
 
@@ -27,8 +26,7 @@ pub struct RightIndex {
     index: TimeIndex,
     /// The row at each position of the index, unless `columns` are in that order themselves.
     rows: Option<ScalarBuffer<u32>>,
-    /// The gathered columns, by their place in the input.
-    columns: Vec<(usize, ArrayRef)>,
+    columns: Gathered,
 }
 
 impl RightIndex {
@@ -48,12 +46,9 @@ impl RightIndex {
         workers: &Workers,
     ) -> Result<Self, ArrowError> {
         let batches: Vec<RecordBatch> = chunks.iter().map(|chunk| chunk.batch.clone()).collect();
-        let (gathered, tiebreaker) = match batches.is_empty() {
-            true => (&[][..], None),
-            false => (
-                gathered,
-                layout.tiebreaker(|column| concat_column(&batches, column))?,
-            ),
+        let tiebreaker = match batches.is_empty() {
+            true => None,
+            false => layout.tiebreaker(|column| concat_column(&batches, column))?,
         };
         let compare = tiebreaker.map(|columns| move |a, b| columns.compare(a, b));
         let keyed: Vec<_> = chunks
@@ -66,31 +61,10 @@ impl RightIndex {
             compare.as_ref().map(|f| f as _),
             workers,
         )?;
-        // Each column's parts are freed as soon as they are joined.
-        let parts: Vec<_> = gathered
-            .iter()
-            .map(|&column| (column, column_parts(&batches, column)))
-            .collect();
-        drop((chunks, batches, compare));
-        let within_column = if parts.len() == 1 {
-            workers.clone()
-        } else {
-            Workers::new(1)
-        };
-
+        drop((chunks, compare));
         let rows = UInt32Array::from(rows);
         let reorder = pairs / PAIRS_PER_ROW_TO_REORDER > rows.len();
-        let columns = workers.map(parts, |(column, parts)| {
-            let whole = concat_parts(parts, &within_column)?;
-            Ok((
-                column,
-                if reorder {
-                    take(&whole, &rows, None)?
-                } else {
-                    whole
-                },
-            ))
-        })?;
+        let columns = Gathered::new(batches, gathered, reorder.then_some(&rows), workers)?;
         Ok(Self {
             keys,
             index,
@@ -104,7 +78,7 @@ impl RightIndex {
         &self.keys
     }
 
-    /// The match of each left row at each offset, left row by left row, for [`Self::gather`].
+    /// The match of each left row at each offset, left row by left row.
     pub fn probe(&self, clock: &Clock, times: &[i64], ids: &[u32], offsets: &[i64]) -> UInt32Array {
         let mut found = self
             .index
@@ -118,14 +92,7 @@ impl RightIndex {
                 *at = if near { *at } else { NO_ROW };
             }
         }
-        let any_unmatched = found.iter().fold(false, |any, &at| any | (at == NO_ROW));
-        let nulls = any_unmatched.then(|| {
-            let matched = BooleanBuffer::collect_bool(found.len(), |pair| found[pair] != NO_ROW);
-            found
-                .iter_mut()
-                .for_each(|at| *at = if *at == NO_ROW { 0 } else { *at });
-            NullBuffer::new(matched)
-        });
+        let nulls = take_unmatched(&mut found);
         if let Some(rows) = self.rows.as_deref().filter(|rows| !rows.is_empty()) {
             for pair in 0..found.len() {
                 found
@@ -137,19 +104,9 @@ impl RightIndex {
         UInt32Array::new(found.into(), nulls)
     }
 
-    /// A gathered column's values at `matches`, as `data_type`.
-    pub fn gather(
-        &self,
-        column: usize,
-        matches: &UInt32Array,
-        data_type: &DataType,
-    ) -> Result<ArrayRef, ArrowError> {
-        match self.columns.iter().find(|(index, _)| *index == column) {
-            Some((_, values)) if matches.null_count() < matches.len() => {
-                cast_to(&take(values, matches, None)?, data_type)
-            }
-            _ => Ok(new_null_array(data_type, matches.len())),
-        }
+    /// The columns that [`Self::probe`] gives positions in.
+    pub fn columns(&self) -> &Gathered {
+        &self.columns
     }
 
     /// The rows that can still match once every cut is at or after `cut` (or, without `ascending`,
@@ -171,11 +128,7 @@ impl RightIndex {
 
     /// Bytes held.
     pub fn size(&self) -> usize {
-        let columns: usize = self
-            .columns
-            .iter()
-            .map(|(_, column)| column_size(column))
-            .sum();
-        columns + self.index.size() + self.keys.size() + self.rows.as_deref().map_or(0, size_of_val)
+        let rows = self.rows.as_deref().map_or(0, size_of_val);
+        self.columns.size() + self.index.size() + self.keys.size() + rows
     }
 }

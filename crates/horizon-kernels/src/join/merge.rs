@@ -56,7 +56,9 @@ pub fn merge_ordered(
         });
         (run, places.flatten().collect())
     });
-    workers.map(runs, |(run, places)| merge_run(run, places, right, clock))?;
+    workers.map(runs, |(run, places)| {
+        merge_run(run, places, right, clock, workers)
+    })?;
     Ok(Some(matches))
 }
 
@@ -162,6 +164,7 @@ fn merge_run(
     mut places: Vec<&mut [u32]>,
     right: &[Block],
     clock: &Clock,
+    workers: &Workers,
 ) -> Result<(), ArrowError> {
     let types: Vec<DataType> = run[0]
         .keys
@@ -170,6 +173,7 @@ fn merge_run(
         .collect();
     let (mut keys, mut ids) = (KeyEncoder::new(&types)?, Vec::new());
     for (block, places) in run.iter().zip(&mut places) {
+        workers.check()?;
         keys.intern(&block.keys, places.len(), &mut ids)?;
         for key in &block.keys {
             exclude_nulls(&mut ids, key.logical_nulls().as_ref());
@@ -184,6 +188,7 @@ fn merge_run(
     let (earlier, later) = right.split_at(right.partition_point(|block| block.end() <= first_cut));
     let mut unseen = keys.len();
     for block in earlier.iter().rev() {
+        workers.check()?;
         for row in block.rows(&keys, spare)?.into_iter().rev() {
             if row.id != spare && latest[row.id as usize].number == NO_ROW {
                 latest[row.id as usize] = row;
@@ -202,6 +207,7 @@ fn merge_run(
         let ids = block.in_reading_order(places.iter().map(|&id| id.min(empty)).collect());
         let (found, mut done) = (&mut found[..cuts.len()], 0);
         loop {
+            workers.check()?;
             (done, next) = step(&cuts, &ids, &rows, &mut latest, found, (done, next));
             match (done < cuts.len()).then(|| later.next()).flatten() {
                 Some(block) => (rows, next) = (block.rows(&keys, spare)?, 0),

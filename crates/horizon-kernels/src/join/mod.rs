@@ -3,6 +3,7 @@
 mod clock;
 mod find;
 mod frame;
+mod gathered;
 mod index;
 mod merge;
 mod prefetch;
@@ -16,6 +17,7 @@ mod targets;
 mod time_index;
 
 pub use clock::{Clock, Comparison, left_scale, left_times, targets};
+pub use gathered::{Gathered, take_unmatched};
 pub use index::RightIndex;
 pub use merge::merge_ordered;
 pub use prune::{Gap, Need, Witnesses};

@@ -16,8 +16,6 @@ use crate::columns::copy_rows;
 use crate::keys::KeyEncoder;
 use crate::time::{ascends, ticks};
 
-/// With fewer right rows than this for each target, most survive and indexing them all is faster.
-const ROWS_PER_TARGET: usize = 2;
 /// Each frame keeps a row for every key. Once that exceeds this many rows for each target, the
 /// slots thin the survivors out.
 const SURVIVORS_PER_TARGET: usize = 16;
@@ -74,6 +72,8 @@ pub struct Sieve {
 }
 
 impl Sieve {
+    /// With fewer right rows than this for each target, most survive and keeping them all is faster.
+    pub const ROWS_PER_TARGET: usize = 2;
     /// Bytes that a listed target costs.
     pub const BYTES_PER_TARGET: usize = Slots::BYTES_PER_TARGET;
 
@@ -126,7 +126,7 @@ impl Sieve {
 
     /// Whether the right is known to be large enough to be worth sieving.
     pub fn pays(&self) -> bool {
-        self.keeps_one_in(ROWS_PER_TARGET)
+        self.keeps_one_in(Self::ROWS_PER_TARGET)
     }
 
     /// The best length for a frame that is decoded just before it is sieved: short enough to stay in

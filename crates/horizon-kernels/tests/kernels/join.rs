@@ -145,6 +145,7 @@ fn sieved_rows_give_every_match() {
         )
         .unwrap();
         let found = index
+            .columns()
             .gather(
                 2,
                 &index.probe(&clock, &times, &ids, &offsets),

@@ -2,6 +2,7 @@
 
 mod adaptive_scan;
 mod encodings;
+mod merging;
 mod pruning;
 mod reuse;
 mod table;
