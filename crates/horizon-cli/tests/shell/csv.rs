@@ -166,6 +166,10 @@ fn lines_of_spaces_are_skipped_anywhere_but_within_quotes() {
     let file = format!("a,b\n{}{rows}2,\"y\n  \nz\"\n  ", "1,x\n".repeat(300_000));
     let found = read(&file, &[], "SELECT sum(a) s, max(b) b FROM t");
     assert_eq!(found, "s,b\n350002,\"y\n  \nz\"\n");
+
+    let inches = "a,b\n1,5\" disk\n  \n2,\"y\"\"\n  \nz\"\n3,6\" disk\n";
+    let lengths = read(inches, &[], "SELECT length(b) n FROM t");
+    assert_eq!(lengths, "n\n7\n7\n7\n");
 }
 
 #[test]

@@ -2,13 +2,21 @@
 
 use bytes::Bytes;
 
+/// Where a byte falls. As in Arrow's reader, a quote opens only at the start of a field.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    LineStart,
+    /// Or just after a closing quote, where another one opens the value again.
+    FieldStart,
+    Bare,
+    Quoted,
+}
+
 /// Works through a file's chunks in order, from the start of a line.
-#[derive(Default)]
 pub struct BlankLines {
-    quoted: bool,
-    /// Whether the current line has more than blanks.
-    filled: bool,
-    /// The blanks that it starts with, held back until that is known.
+    delimiter: u8,
+    place: Place,
+    /// The blanks that the line starts with, held back until more follows.
     indent: Vec<u8>,
 }
 
@@ -21,33 +29,58 @@ fn ends_line(byte: u8) -> bool {
 }
 
 impl BlankLines {
+    pub fn new(delimiter: u8) -> Self {
+        Self {
+            delimiter,
+            place: Place::LineStart,
+            indent: Vec::new(),
+        }
+    }
+
     pub fn strip(&mut self, chunk: Bytes) -> Bytes {
         let (Some(&first), Some(&last)) = (chunk.first(), chunk.last()) else {
             return chunk;
         };
-        // Most chunks have no indented line. Without branches, the search for one vectorises.
-        let indented = (chunk.iter().zip(&chunk[1..])).fold(is_blank(first), |any, (&a, &b)| {
-            any | (ends_line(a) & is_blank(b))
+        // Most chunks have no indent and no quote. Without branches, the search for one vectorises.
+        let pairs = chunk.iter().zip(&chunk[1..]);
+        let unusual = pairs.fold(is_blank(first) | (first == b'"'), |any, (&a, &b)| {
+            any | (ends_line(a) & is_blank(b)) | (b == b'"')
         });
-        if !indented && self.indent.is_empty() {
-            self.quoted = (chunk.iter()).fold(self.quoted, |quoted, &byte| quoted ^ (byte == b'"'));
-            self.filled = self.quoted || !ends_line(last);
+        if !unusual && self.indent.is_empty() {
+            self.pass(last);
             return chunk;
         }
-        let mut kept = Vec::with_capacity(chunk.len());
-        for &byte in &chunk {
-            if !self.filled && is_blank(byte) {
-                self.indent.push(byte);
+        let (mut kept, mut rest) = (Vec::with_capacity(chunk.len()), &chunk[..]);
+        while let Some(&first) = rest.first() {
+            let at_line_start = self.place == Place::LineStart;
+            if at_line_start && is_blank(first) {
+                self.indent.push(first);
+                rest = &rest[1..];
                 continue;
             }
-            if ends_line(byte) {
-                self.indent.clear();
+            let indent = std::mem::take(&mut self.indent);
+            if !ends_line(first) {
+                indent.last().inspect(|&&blank| self.pass(blank));
+                kept.extend(indent);
             }
-            kept.append(&mut self.indent);
-            kept.push(byte);
-            self.quoted ^= byte == b'"';
-            self.filled = self.quoted || !ends_line(byte);
+            let end = rest.iter().position(|&byte| {
+                self.pass(byte);
+                self.place == Place::LineStart
+            });
+            let line;
+            (line, rest) = rest.split_at(end.map_or(rest.len(), |end| end + 1));
+            kept.extend_from_slice(line);
         }
         kept.into()
+    }
+
+    fn pass(&mut self, byte: u8) {
+        self.place = match (self.place, byte) {
+            (Place::Quoted, b'"') => Place::FieldStart,
+            (Place::Quoted, _) | (Place::LineStart | Place::FieldStart, b'"') => Place::Quoted,
+            _ if ends_line(byte) => Place::LineStart,
+            _ if byte == self.delimiter => Place::FieldStart,
+            _ => Place::Bare,
+        };
     }
 }

@@ -73,7 +73,7 @@ impl<'a> Sample<'a> {
             });
             data = &data[..ends.last().map_or(0, |(end, _)| end)];
         }
-        let data = BlankLines::default().strip(data.to_vec().into());
+        let data = BlankLines::new(layout.delimiter).strip(data.to_vec().into());
         let batches = (layout.reader().build(&data[..])?)
             .map(|batch| batch.map_err(|error| malformed(file, error, Some(layout.lines_above))))
             .map(|batch| without_blank_rows(batch?))

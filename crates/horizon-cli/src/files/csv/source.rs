@@ -157,7 +157,7 @@ impl FileOpener for Opener {
             let text = sample(&opener.store, file, opener.compression).await?;
             let layout =
                 Layout::sniff(&text, &source.options).map_err(|cause| unreadable(file, cause))?;
-            let mut blanks = BlankLines::default();
+            let mut blanks = BlankLines::new(layout.delimiter);
             let data = (opener.data(&piece, &layout).await?)
                 .map_ok(move |chunk| blanks.strip(chunk))
                 .try_filter(|chunk| future::ready(!chunk.is_empty()));
