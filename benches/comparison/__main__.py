@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--patience",
         type=float,
-        default=1.2,
+        default=2.0,
         help="stop a rival at this multiple of the best rival's time (inf: never)",
     )
     add("--timeout", type=float, default=120, help="stop any run after so many seconds")

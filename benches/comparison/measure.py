@@ -15,12 +15,12 @@ from .results import RIVALS, Measurement, Row, best_rival
 #: A trial repeats until it has used this long or has run this often.
 REPEAT_SECONDS = 0.5
 MAX_RUNS = 20
-#: Every engine's first few runs pay for touching new memory. The long suites make do with two.
-LEAST_RUNS = {"markouts": 5, "asof": 5, "study": 5, "windows": 5}
+#: Every engine's first few runs pay for touching new memory. The other suites make do with two.
+LEAST_RUNS = {"markouts": 5, "variants": 4, "asof": 5, "study": 5, "windows": 5}
 SPREAD_RUNS = 10
 #: A trial that takes longer than this is not run ten times for its spread.
 SPREAD_SECONDS = 1.0
-#: A trial that takes longer than this runs once.
+#: A trial whose fastest run is longer than this runs twice, and past three times this, once.
 SLOW_SECONDS = 5.0
 #: Added to every time limit, since a first run starts cold.
 GRACE_SECONDS = 0.3
@@ -130,10 +130,12 @@ class Bench:
     def _repeat(self, engine: Engine, case: Case, trial: Trial, row: Row) -> None:
         result = row[trial.label]
         seconds = result.seconds
-        least = LEAST_RUNS.get(case.suite, 2) if seconds[0] < SLOW_SECONDS else 1
+        least = LEAST_RUNS.get(case.suite, 2)
         if trial.spread and seconds[0] < SPREAD_SECONDS:
             least = 1 + SPREAD_RUNS
         while len(seconds) < least or (sum(seconds) < REPEAT_SECONDS and len(seconds) < MAX_RUNS):
+            if min(seconds) > SLOW_SECONDS * (3 if len(seconds) == 1 else 1):
+                break
             seconds.append(engine.run(case.query, inf))
         result.seconds = [round(run, 6) for run in seconds]
         result.peak_bytes = engine.peak_bytes()
