@@ -14,8 +14,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use horizon_kernels::{KeyEncoder, batch_as, cast_to, sort_by_time};
 
 use super::groups::Groups;
-use super::plan::{Expr, FusedAggregate, evaluate, sparse_batch};
-use super::program::{Program, branches, selectors};
+use super::plan::{FusedAggregate, evaluate, sparse_batch};
+use super::program::{Program, Selectors, branches};
 use crate::join::OutputColumn;
 use crate::join::job::Job;
 use crate::join::memory::Lease;
@@ -75,6 +75,8 @@ pub(in crate::join) struct PartialAggregate {
     plan: Arc<FusedAggregate>,
     /// By the branches of their class; the plain program is under `None`.
     programs: HashMap<Option<Vec<u32>>, Arc<Program>>,
+    /// Found for the first morsel.
+    selectors: Option<Arc<Selectors>>,
     groups: Groups,
     /// Empty until the first pair since the last flush.
     states: Vec<State>,
@@ -92,6 +94,7 @@ impl PartialAggregate {
             job,
             plan,
             programs,
+            selectors: None,
             groups,
             states,
             has_pairs: false,
@@ -131,7 +134,11 @@ impl PartialAggregate {
         let classes = match self.classify(&mut probe) {
             Ok(Some(classes)) => classes,
             // An error here may come from a row that a guard protects. If not, it comes again.
-            Ok(None) | Err(_) => vec![(probe.whole().rows, self.program(None, &[])?, Vec::new())],
+            Ok(None) | Err(_) => vec![(
+                probe.whole().rows,
+                self.program(None, &Selectors::default())?,
+                Vec::new(),
+            )],
         };
         let left = self.left_columns(&probe)?;
         let keys = evaluate(&self.plan.left_keys, &left)?;
@@ -202,8 +209,11 @@ impl PartialAggregate {
         if whole.offsets.len() < MIN_OFFSETS_TO_HOIST {
             return Ok(None);
         }
-        let selectors = selectors(&self.plan)?;
-        let selected = evaluate(&selectors, &self.left_columns(probe)?)?;
+        let selectors = Arc::clone(match &mut self.selectors {
+            Some(selectors) => selectors,
+            none => none.insert(Arc::new(Selectors::of(&self.plan)?)),
+        });
+        let selected = evaluate(&selectors.exprs, &self.left_columns(probe)?)?;
         let types: Vec<_> = selected
             .iter()
             .map(|branches| branches.data_type().clone())
@@ -238,7 +248,7 @@ impl PartialAggregate {
         classes.collect::<Result<_>>().map(Some)
     }
 
-    fn program(&mut self, class: Option<Vec<u32>>, selectors: &[Expr]) -> Result<Arc<Program>> {
+    fn program(&mut self, class: Option<Vec<u32>>, selectors: &Selectors) -> Result<Arc<Program>> {
         if let Some(program) = self.programs.get(&class) {
             return Ok(Arc::clone(program));
         }

@@ -12,7 +12,6 @@ use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr,
     Literal, NegativeExpr, NotExpr, TryCastExpr,
 };
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -254,11 +253,12 @@ pub(super) fn reads_only(
     outputs: &[OutputColumn],
     kind: fn(OutputColumn) -> bool,
 ) -> bool {
-    collect_columns(expr).iter().all(|column| {
-        outputs
+    match expr.downcast_ref::<Column>() {
+        Some(column) => outputs
             .get(column.index())
-            .is_some_and(|&output| kind(output))
-    })
+            .is_some_and(|&output| kind(output)),
+        None => (expr.children().into_iter()).all(|child| reads_only(child, outputs, kind)),
+    }
 }
 
 /// A batch laid out as `schema`, with a free placeholder for each column that is not given.

@@ -41,42 +41,56 @@ impl PairExprs {
     }
 }
 
-/// The branch that a `CASE` takes, as an expression on the left row, if the left row decides it.
-fn selector(plan: &FusedAggregate, expr: &Expr) -> Option<Expr> {
-    let case = expr.downcast_ref::<CaseExpr>()?;
-    let on_left = |expr: &Expr| reads_only(expr, &plan.outputs, is_left);
-    let branches = case.when_then_expr();
-    if on_left(expr)
-        || !case
-            .expr()
-            .into_iter()
-            .chain(branches.iter().map(|(when, _)| when))
-            .all(on_left)
-    {
-        return None;
-    }
-    let numbered = branches
-        .iter()
-        .zip(0u32..)
-        .map(|((when, _), branch)| (Arc::clone(when), lit(branch)));
-    let selector = CaseExpr::try_new(
-        case.expr().cloned(),
-        numbered.collect(),
-        Some(lit(branches.len() as u32)),
-    );
-    Some(Arc::new(selector.ok()?))
+/// The `CASE`s that the left row decides.
+#[derive(Default)]
+pub(super) struct Selectors {
+    /// Distinct expressions on the left row, each giving the number of the branch taken.
+    pub exprs: Vec<Expr>,
+    /// Each `CASE`, and the place of its selector.
+    cases: Vec<(Expr, usize)>,
 }
 
-/// The distinct selectors in the plan's expressions.
-pub(super) fn selectors(plan: &FusedAggregate) -> Result<Vec<Expr>> {
-    let mut found = Vec::new();
-    for expr in plan.exprs.all() {
-        expr.apply(|node| {
-            found.extend(selector(plan, node).filter(|selector| !found.contains(selector)));
-            Ok(TreeNodeRecursion::Continue)
-        })?;
+/// What decides a `CASE`: its operand, if it has one, and each `WHEN`.
+fn tests(case: &CaseExpr) -> (Option<&Expr>, Vec<&Expr>) {
+    let whens = case.when_then_expr().iter().map(|(when, _)| when);
+    (case.expr(), whens.collect())
+}
+
+impl Selectors {
+    pub fn of(plan: &FusedAggregate) -> Result<Self> {
+        let mut found = Self::default();
+        for expr in plan.exprs.all() {
+            expr.apply(|node| {
+                found.add(plan, node);
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        Ok(found)
     }
-    Ok(found)
+
+    fn add(&mut self, plan: &FusedAggregate, node: &Expr) -> Option<()> {
+        let (operand, whens) = tests(node.downcast_ref()?);
+        let on_left = |expr: &Expr| reads_only(expr, &plan.outputs, is_left);
+        if on_left(node) || !operand.iter().chain(&whens).all(|test| on_left(test)) {
+            return None;
+        }
+        let mut known = self.exprs.iter().flat_map(|known| known.downcast_ref());
+        let place = known.position(|known| tests(known) == (operand, whens.clone()));
+        if place.is_none() {
+            let otherwise = lit(whens.len() as u32);
+            let numbered = whens.into_iter().cloned().zip((0u32..).map(lit));
+            let selector = CaseExpr::try_new(operand.cloned(), numbered.collect(), Some(otherwise));
+            self.exprs.push(Arc::new(selector.ok()?));
+        }
+        self.cases
+            .push((Arc::clone(node), place.unwrap_or(self.exprs.len() - 1)));
+        Some(())
+    }
+
+    fn place_of(&self, expr: &Expr) -> Option<usize> {
+        let found = self.cases.iter().find(|(case, _)| Arc::ptr_eq(case, expr));
+        found.map(|&(_, place)| place)
+    }
 }
 
 /// The branch that each of `selected` gives for one row.
@@ -104,10 +118,14 @@ impl Program {
     }
 
     /// For left rows whose `selectors` give `branches`.
-    pub fn for_class(plan: &FusedAggregate, selectors: &[Expr], branches: &[u32]) -> Result<Self> {
+    pub fn for_class(
+        plan: &FusedAggregate,
+        selectors: &Selectors,
+        branches: &[u32],
+    ) -> Result<Self> {
         let decided = plan.exprs.rewrite(|mut expr| {
-            while let Some(selector) = selector(plan, &expr)
-                && let Some(index) = selectors.iter().position(|known| known == &selector)
+            let original = Arc::clone(&expr);
+            while let Some(index) = selectors.place_of(&expr)
                 && let Some(case) = expr.downcast_ref::<CaseExpr>()
             {
                 let taken = case
@@ -123,7 +141,8 @@ impl Program {
                     None => lit(ScalarValue::try_new_null(&data_type)?),
                 };
             }
-            Ok(Transformed::yes(expr))
+            let changed = !Arc::ptr_eq(&original, &expr);
+            Ok(Transformed::new_transformed(expr, changed))
         })?;
         let mut hoisted: Vec<Expr> = Vec::new();
         let exprs = decided.rewrite(|expr| {
@@ -241,6 +260,9 @@ fn is_eager(expr: &Expr) -> bool {
 }
 
 fn count_parts(expr: &Expr, counts: &mut HashMap<Expr, usize>) {
+    if expr.children().is_empty() {
+        return;
+    }
     let count = counts.entry(Arc::clone(expr)).or_default();
     *count += 1;
     if *count == 1 && is_eager(expr) {
@@ -259,6 +281,9 @@ struct Sharing {
 
 impl Sharing {
     fn share(&mut self, expr: &Expr) -> Result<Expr> {
+        if expr.children().is_empty() {
+            return Ok(Arc::clone(expr));
+        }
         if let Some(column) = self.columns.get(expr) {
             return Ok(Arc::clone(column));
         }
@@ -267,7 +292,7 @@ impl Sharing {
             let children = expr.children().into_iter().map(|child| self.share(child));
             rewritten = rewritten.with_new_children(children.collect::<Result<_>>()?)?;
         }
-        if self.counts[expr] == 1 || collect_columns(expr).is_empty() || expr.is::<Column>() {
+        if self.counts[expr] == 1 || collect_columns(expr).is_empty() {
             return Ok(rewritten);
         }
         let column = added_column(self.first_column + self.shared.len());
