@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, BinaryBuilder, DictionaryArray, Int32Array, StringArray, make_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryBuilder, DictionaryArray, Int32Array, StringArray,
+    make_array,
 };
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::compute::{cast, take};
@@ -106,10 +107,16 @@ impl ColumnReader {
             Dictionary::Narrow(dictionary) => read_words(&mut self.pages, rows, dictionary)?,
             Dictionary::Wide(dictionary) => read_words(&mut self.pages, rows, dictionary)?,
             Dictionary::Strings(dictionary) => {
+                let is_picked = matches!(rows, Rows::Picked(_));
                 let coded = read_strings(&mut self.pages, rows, dictionary)?;
-                return Ok(match self.data_type.is_string() {
-                    true => take(dictionary, coded.keys(), None)?,
-                    false => Arc::new(coded),
+                if !self.data_type.is_string() {
+                    return Ok(Arc::new(coded));
+                }
+                let strings = take(dictionary, coded.keys(), None)?;
+                return Ok(match strings.as_string_view_opt() {
+                    // A few views would keep the whole dictionary alive.
+                    Some(views) if is_picked => Arc::new(views.gc()),
+                    _ => strings,
                 });
             }
         };

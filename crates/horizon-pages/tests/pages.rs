@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, TimeUnit};
 use bytes::Bytes;
@@ -141,6 +141,16 @@ fn codes_of_every_width_are_unpacked() {
         let reader = ColumnReader::new(chunk, &column, &DataType::Int64).unwrap();
         check_reads(rng, reader.unwrap(), &values);
     }
+}
+
+#[test]
+fn picked_strings_do_not_keep_their_dictionary_alive() {
+    let strings = (0..5_000).map(|row| format!("{row:0100}"));
+    let values: ArrayRef = Arc::new(StringViewArray::from_iter_values(strings));
+    let (chunk, column) = write(&values, WriterProperties::builder());
+    let reader = ColumnReader::new(chunk, &column, &DataType::Utf8View).unwrap();
+    let picked = reader.unwrap().read(Rows::Picked(&[7, 4_000])).unwrap();
+    assert!(picked.get_buffer_memory_size() < 1_000);
 }
 
 #[test]

@@ -72,12 +72,12 @@ impl LateColumns {
     }
 
     /// Notes the next chunk's rows: these `places` in a frame that starts at `first_row`.
-    pub fn expect(&mut self, first_row: u32, mut places: Vec<u32>) {
+    pub fn want(&mut self, first_row: u32, mut places: Vec<u32>) {
         places.iter_mut().for_each(|place| *place += first_row);
         self.awaited.push(places);
     }
 
-    /// Reads the late columns of the chunks expected since the last call.
+    /// Reads the late columns of the chunks wanted since the last call.
     pub async fn fill_in(&mut self, chunks: &mut [Chunk]) -> Result<()> {
         let picked = self.picker.pick(&std::mem::take(&mut self.awaited)).await?;
         for (batch, late) in chunks.iter_mut().map(Chunk::batch_mut).zip(picked) {

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take;
 use datafusion::common::Result;
-use horizon_kernels::{Gathered, Sieve, Workers, left_times, merge_ordered, take_unmatched};
+use horizon_kernels::{
+    Gathered, RightIndex, Sieve, Workers, left_times, merge_ordered, take_unmatched,
+};
 
-use super::job::Job;
+use super::job::{Job, Right};
 use super::memory::Lease;
 use crate::scan::Segments;
 
@@ -33,7 +35,10 @@ pub(super) fn is_promising(job: &Job, left: &[RecordBatch], segments: &Segments)
         && spec.left_condition.is_none()
         && spec.keys.iter().all(|key| !key.null_equals_null);
     let left_rows = left.iter().map(RecordBatch::num_rows).sum();
-    let is_short = (segments.rows()).is_some_and(|rows| rows / Sieve::ROWS_PER_TARGET < left_rows);
+    let is_short = segments.rows().is_some_and(|rows| {
+        rows / Sieve::ROWS_PER_TARGET < left_rows
+            && rows.saturating_mul(row_bytes(&job.rights[0])) <= job.budget.right_bytes()
+    });
     if !(is_plain && is_short) {
         return Ok(false);
     }
@@ -59,6 +64,21 @@ pub(super) fn is_promising(job: &Job, left: &[RecordBatch], segments: &Segments)
     };
     let needless = bounds.filter(|&(from, to)| to < first || from > last);
     Ok(needless.count() * SEGMENTS_PER_NEEDLESS <= segments.len())
+}
+
+/// A generous guess at what a stored row costs. Unsieved, the right must not spill.
+fn row_bytes(Right { schema, layout, .. }: &Right) -> usize {
+    const KEY_BYTES: usize = 32;
+    const TEXT_BYTES: usize = 256;
+    let widths = schema.fields().iter().enumerate().map(|(column, field)| {
+        let unfixed = if layout.keys.contains(&column) {
+            KEY_BYTES
+        } else {
+            TEXT_BYTES
+        };
+        field.data_type().primitive_width().unwrap_or(unfixed)
+    });
+    2 * widths.sum::<usize>() + RightIndex::BYTES_PER_ROW
 }
 
 /// The right row that each left row matches, or `None` if either table is out of order.

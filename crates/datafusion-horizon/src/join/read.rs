@@ -172,8 +172,7 @@ impl<S: Sink> Reader<S> {
 
     async fn read_zone(&self, zone: Zone) -> Result<()> {
         let ordered = self.segments.summary(zone.segment).time_ordered;
-        let first_row = zone.rows.as_ref().map_or(0, |rows| rows.start);
-        let mut ordinal = (zone.segment as u64) << ROW_BITS | first_row as u64;
+        let mut first_row = zone.rows.as_ref().map_or(0, |rows| rows.start);
         let right = &self.job.rights[self.table];
         let mut late = (self.sieve.as_ref())
             .and_then(|sieve| LateColumns::new(right, sieve, &self.segments, &zone));
@@ -197,18 +196,18 @@ impl<S: Sink> Reader<S> {
                 }
                 let (survivors, places) = self.sieve_frame(batch, ordered)?;
                 let chunk = Chunk {
-                    ordinal,
+                    ordinal: (zone.segment as u64) << ROW_BITS | first_row as u64,
                     rows: survivors,
                 };
                 if let count @ 1.. = chunk.batch().num_rows() {
                     if let Some(late) = &mut late {
                         let all = || (0..count as u32).collect();
-                        late.expect(ordinal as u32, places.unwrap_or_else(all));
+                        late.want(first_row as u32, places.unwrap_or_else(all));
                     }
                     kept_rows += count;
                     kept.push(chunk);
                 }
-                ordinal += std::mem::take(&mut rows) as u64;
+                first_row += std::mem::take(&mut rows);
                 // Tokio's budget counts batches, and allows too many of this size.
                 tokio::task::yield_now().await;
             }

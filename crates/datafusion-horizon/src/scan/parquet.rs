@@ -181,7 +181,8 @@ impl ParquetScan {
         Ok(reader.get_metadata(Some(&options)).await?)
     }
 
-    /// The statistics of a table column, if the file stores it in a type that orders the same.
+    /// The statistics of a table column, if the file stores it in the table's own type. Direct reads
+    /// rely on that too, since they convert nothing.
     fn statistics<'a>(
         &self,
         column: usize,
@@ -257,7 +258,7 @@ impl ParquetScan {
 
         let file = Arc::new(file.clone());
         let found = groups.iter().enumerate().filter_map(|(index, group)| {
-            let first = group.columns().first()?;
+            let first = group.columns().first().filter(|_| group.num_rows() > 0)?;
             let start = first
                 .dictionary_page_offset()
                 .unwrap_or_else(|| first.data_page_offset());

@@ -1,6 +1,9 @@
 //! Tables of like size are merged if both are in time order, and otherwise indexed.
 
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_horizon::HorizonExt;
 use tempfile::TempDir;
 
 use super::{Metrics, Tick, batch, context, join, register_files, write_parquet};
@@ -45,4 +48,20 @@ async fn a_right_that_reaches_far_beyond_the_left_is_pruned_instead() {
         (metrics.get("merged"), metrics.get("segments_read")),
         (0, 1)
     );
+}
+
+#[tokio::test]
+async fn a_right_that_fits_only_when_sieved_is_not_merged() {
+    let config = SessionConfig::new()
+        .with_target_partitions(1)
+        .with_sort_spill_reservation_bytes(0);
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(3_600_000, 1.0);
+    let context =
+        SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap()).with_horizon();
+    let trades: Vec<Tick> = (0..10_000).map(|row| (row * 2, 0)).collect();
+    let quotes: Vec<Tick> = (0..19_999).map(|row| (row as i64, row % 500)).collect();
+    context.register_batch("quotes", batch(&quotes, 0)).unwrap();
+    let metrics = join(&context, &trades, &quotes, ">=").await;
+    assert_eq!((metrics.get("left_held"), metrics.get("merged")), (1, 0));
+    assert!(metrics.get("rows_kept") < 100);
 }
