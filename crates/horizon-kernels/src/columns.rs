@@ -144,35 +144,52 @@ pub(crate) fn concat_parts(
     })
 }
 
-/// `rows` of the joined `parts`. The common 64-bit columns are not joined first.
+/// `rows` of the joined `parts`. Where those are a few ascending runs, as when rows in time order
+/// are grouped by key, all runs take from one block of a 64-bit column while it is in the cache.
 pub(crate) fn take_parts(
     parts: Vec<ArrayRef>,
     rows: &UInt32Array,
     workers: &Workers,
 ) -> Result<ArrayRef, ArrowError> {
-    const JOB_ROWS: usize = 1 << 18;
-    if !are_words(&parts) {
+    const BLOCK_ROWS: usize = 1 << 14;
+    let blocks: usize = parts
+        .iter()
+        .map(|part| part.len().div_ceil(BLOCK_ROWS))
+        .sum();
+    let most_runs = (rows.len() / blocks.max(1)).min(BLOCK_ROWS);
+    let runs: Vec<_> = rows
+        .values()
+        .chunk_by(|a, b| a < b)
+        .take(most_runs)
+        .collect();
+    if runs.len() == most_runs || !are_words(&parts) {
         return take(&concat_parts(parts, workers)?, rows, None);
     }
-    let mut end = 0;
-    let words = parts.iter().map(|part| {
-        end += part.len();
-        (end - part.len(), raw_values::<u64>(part))
-    });
-    let words: Vec<_> = words.collect();
     let mut taken = vec![0u64; rows.len()];
-    let jobs = taken
-        .chunks_mut(JOB_ROWS)
-        .zip(rows.values().chunks(JOB_ROWS));
-    workers.map(jobs, |(taken, rows)| {
-        // The rows of a key mostly ascend, so the next is in the same part.
-        let (mut start, mut part): (usize, &[u64]) = (0, &[]);
-        for (value, row) in taken.iter_mut().zip(rows.iter().map(|&row| row as usize)) {
-            if row.wrapping_sub(start) >= part.len() {
-                let found = &words[words.partition_point(|part| part.0 <= row) - 1];
-                (start, part) = (found.0, &found.1);
+    let mut rest = &mut taken[..];
+    let runs = runs
+        .into_iter()
+        .flat_map(|run| Some((run, rest.split_off_mut(..run.len())?)));
+    let mut runs: Vec<_> = runs.collect();
+    let share = runs.len().div_ceil(workers.threads()).max(1);
+    workers.map(runs.chunks_mut(share), |runs| {
+        let mut start = 0;
+        for part in &parts {
+            workers.check()?;
+            for block in raw_values::<u64>(part).chunks(BLOCK_ROWS) {
+                for (rows, places) in runs.iter_mut() {
+                    let values = rows
+                        .iter()
+                        .map_while(|&row| block.get(row as usize - start));
+                    let count = places
+                        .iter_mut()
+                        .zip(values)
+                        .map(|(to, from)| *to = *from)
+                        .count();
+                    (*rows, *places) = (&rows[count..], &mut std::mem::take(places)[count..]);
+                }
+                start += block.len();
             }
-            *value = part[row - start];
         }
         Ok(())
     })?;

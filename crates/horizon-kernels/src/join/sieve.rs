@@ -20,7 +20,7 @@ use crate::time::{ascends, ticks};
 /// slots thin the survivors out.
 const SURVIVORS_PER_TARGET: usize = 16;
 const CACHED_FRAME_ROWS: usize = 1 << 18;
-const FRAME_ROWS_PER_KEY: usize = 128;
+const FRAME_ROWS_PER_KEY: usize = 256;
 
 /// How a [`Sieve`] works.
 #[derive(Debug, Clone, Copy)]

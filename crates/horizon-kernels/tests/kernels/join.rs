@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type};
 use horizon_kernels::{
-    Clock, Comparison, KeyEncoder, RightIndex, RightLayout, ScanMode, ScanOptions, Sieve,
-    SieveOptions, Targets, Workers, sort_by_time,
+    Clock, Comparison, KeyEncoder, KeyedRows, RightIndex, RightLayout, ScanMode, ScanOptions,
+    Sieve, SieveOptions, Targets, Workers, sort_by_time,
 };
 use rand::prelude::*;
 
@@ -192,4 +192,51 @@ fn cancelled_workers_stop() {
     assert_eq!(workers.map(0..3, |job| Ok(job * 2)).unwrap(), [0, 2, 4]);
     workers.cancel();
     assert!(workers.map(0..3, Ok).is_err());
+}
+
+#[test]
+fn columns_copied_into_key_order_keep_their_rows() {
+    const ROWS: i64 = 100_000;
+    let layout = RightLayout {
+        time: 0,
+        keys: vec![1],
+        tiebreak: Vec::new(),
+    };
+    let clock = Clock::new(
+        &DataType::Int64,
+        &DataType::Int64,
+        [0].into(),
+        Comparison::AtOrBefore,
+        None,
+    );
+    // Few keys make long runs of rows, and many make short ones. Each row is its own match.
+    for keys in [1, 7, 40_000] {
+        let mut encoder = KeyEncoder::new(&[DataType::Int64]).unwrap();
+        let columns = [
+            ("time", column(0..ROWS)),
+            ("key", column((0..ROWS).map(|row| row % keys))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let chunks = [batch.slice(0, 40_001), batch.slice(40_001, 59_999)]
+            .map(|chunk| KeyedRows::intern(chunk, &layout, &mut encoder).unwrap());
+        let ids = encoder
+            .lookup(&batch.columns()[1..], ROWS as usize)
+            .unwrap();
+        let workers = Workers::new(3);
+        let index = RightIndex::build(
+            chunks.into(),
+            Arc::new(encoder),
+            &layout,
+            &[0],
+            usize::MAX,
+            &workers,
+        )
+        .unwrap();
+        let matches = index.probe(&clock, &Vec::from_iter(0..ROWS), &ids, &[0]);
+        let found = index
+            .columns()
+            .gather(0, &matches, &DataType::Int64)
+            .unwrap();
+        assert!(&found == batch.column(0), "{keys} keys");
+    }
 }
