@@ -1,10 +1,7 @@
 //! The lookup in a [`TimeIndex`], in stages. Each is a short loop, so many loads are in flight.
 
-use super::time_index::{NO_ROW, Span, TimeIndex, WINDOW, directory_start};
-
-use std::hint::select_unpredictable;
-
 use super::prefetch::{AHEAD, prefetch};
+use super::time_index::{NO_ROW, Span, TimeIndex, WINDOW, directory_start};
 
 impl TimeIndex {
     /// For each key in `ids` and each of its equal share of `cuts`, finds the last position at or
@@ -23,10 +20,11 @@ impl TimeIndex {
             unsafe { self.find_avx2(ids, cuts, forward, &mut found) };
             return found;
         }
-        let passed = |window: &[i64; WINDOW], cut| {
-            window.iter().take_while(|&&time| time <= cut).count() as u32
+        let later = |window: &[i64; WINDOW], cut| {
+            let bits = window.iter().map(|&time| u32::from(time > cut));
+            bits.rfold(0, |mask, bit| mask << 1 | bit)
         };
-        self.find_with(ids, cuts, forward, &mut found, passed);
+        self.find_with(ids, cuts, forward, &mut found, later);
         found
     }
 
@@ -51,12 +49,12 @@ impl TimeIndex {
                     )))
                 };
                 (later(_mm256_setr_epi64x(a, b, c, d)) | later(_mm256_setr_epi64x(e, f, g, h)) << 4)
-                    .trailing_zeros()
+                    as u32
             },
         );
     }
 
-    /// `passed` counts a window's leading times at or before a cut, or gives more if all are.
+    /// `later` sets bit `i` if a window's time `i` is after a cut.
     #[inline(always)]
     fn find_with(
         &self,
@@ -64,12 +62,12 @@ impl TimeIndex {
         cuts: &[i64],
         forward: bool,
         found: &mut [u32],
-        passed: impl Fn(&[i64; WINDOW], i64) -> u32,
+        later: impl Fn(&[i64; WINDOW], i64) -> u32,
     ) {
         // With the width a constant, the loops over one row's cuts vanish.
         match cuts.len() / ids.len() {
-            1 => self.find_stages(ids, cuts, 1, forward, found, passed),
-            width => self.find_stages(ids, cuts, width, forward, found, passed),
+            1 => self.find_stages(ids, cuts, 1, forward, found, later),
+            width => self.find_stages(ids, cuts, width, forward, found, later),
         }
     }
 
@@ -81,7 +79,7 @@ impl TimeIndex {
         width: usize,
         forward: bool,
         found: &mut [u32],
-        passed: impl Fn(&[i64; WINDOW], i64) -> u32,
+        later: impl Fn(&[i64; WINDOW], i64) -> u32,
     ) {
         let (spans, times) = (&self.spans[..], &self.times[..]);
         let mut slices = vec![[0u32; 2]; cuts.len()];
@@ -105,8 +103,8 @@ impl TimeIndex {
             }
             *position = match times[start as usize..].first_chunk() {
                 Some(window) if end - start <= WINDOW as u32 => {
-                    let (passed, len) = (passed(window, cut), end - start);
-                    start + select_unpredictable(passed < len, passed, len)
+                    // A bit ends the slice, since a minimum compiles to an unpredictable branch.
+                    start + (later(window, cut) | 1 << (end - start)).trailing_zeros()
                 }
                 _ => start + count_through(&times[start as usize..end as usize], cut),
             };

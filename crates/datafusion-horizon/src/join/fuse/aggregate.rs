@@ -26,6 +26,8 @@ use crate::join::stream::Execution;
 const MIN_OFFSETS_TO_HOIST: usize = 3;
 /// Classes with fewer pairs than this on average cost more to set up than they save.
 const MIN_CLASS_PAIRS: usize = 256;
+/// Each step of an expression makes a column, and a block's columns should share the L2 cache.
+const MAX_BLOCK_PAIRS: usize = 4096;
 const PAIRS_PER_POLL: usize = 1 << 17;
 
 enum State {
@@ -154,7 +156,7 @@ impl PartialAggregate {
                     ..probe.whole()
                 },
             );
-            for block in whole.tiles(batch_size) {
+            for block in whole.tiles(batch_size.min(MAX_BLOCK_PAIRS)) {
                 let hoisted: Vec<_> = hoisted
                     .iter()
                     .map(|values| values.slice(block.rows.start - first, block.rows.len()))
